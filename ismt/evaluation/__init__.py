@@ -1,0 +1,1 @@
+"""Detection metrics, as the COCO and Pascal VOC benchmarks define them."""
