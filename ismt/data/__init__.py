@@ -1,0 +1,1 @@
+"""Datasets: their formats, splits, augmentation and loading."""
