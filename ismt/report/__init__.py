@@ -1,0 +1,1 @@
+"""What a run folder says: the HTML page, warnings in words, and the table of results."""
