@@ -1,4 +1,4 @@
-"""Every setting that ISMT adds to Detectron2's."""
+"""Every setting that ISMT adds to Detectron2's, or gives another default."""
 
 from detectron2.config import CfgNode, get_cfg
 
@@ -32,7 +32,8 @@ def default_config() -> CfgNode:
     # Loader processes for each training process; -1 chooses from the device and the cores.
     cfg.DATALOADER.NUM_WORKERS = -1
 
-    # What changes the colours of a student's view: "none", "jitter", or "strong" (jitter, grey, blur, erasing).
+    # What changes the colours of a student's view: "none", "jitter", "strong" (jitter, grey, blur and erasing),
+    # or "half_strong" (strong for half of the images).
     cfg.INPUT.LABELED_COLOR = "none"
     cfg.INPUT.UNLABELED_COLOR = "jitter"
     # Zoom each student's view by a factor in this range, cropping what outgrows the training size.
@@ -46,6 +47,8 @@ def default_config() -> CfgNode:
     # The last share of MAX_ITER, over which the rate falls linearly towards zero.
     cfg.SOLVER.DECAY_SHARE = 0.0
     cfg.SOLVER.STEPS = ()
+    # Clipping, if enabled, is by the norm of all gradients together.
+    cfg.SOLVER.CLIP_GRADIENTS.CLIP_TYPE = "norm"
     # Unlabeled images a step, over all processes. IMS_PER_BATCH counts the labeled ones.
     cfg.SOLVER.UNLABELED_IMS_PER_BATCH = 16
     # Split each process's share of a step into this many passes, to save device memory.
@@ -56,6 +59,8 @@ def default_config() -> CfgNode:
     cfg.TEST.IMS_PER_BATCH = 8
 
     cfg.ISMT = CfgNode()
+    # What reports call the run; by default, the config file's name.
+    cfg.ISMT.NAME = ""
     # Registered ROI heads. Student k learns from teacher k + 1, and the last from the first, which is tested.
     cfg.ISMT.HEADS = ["FCROIHeads", "ConvROIHeads"]
     # The first steps, which are supervised. They count towards SOLVER.MAX_ITER.

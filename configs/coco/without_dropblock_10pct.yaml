@@ -1,0 +1,3 @@
+# Table 4, without DropBlock.
+_BASE_: ismt_10pct.yaml
+ISMT: {DROPBLOCK_RATE: 0.0}

@@ -1,0 +1,3 @@
+# Table 3, without interactive self-training: one head learns from its own teacher.
+_BASE_: ismt_1pct.yaml
+ISMT: {HEADS: [FCROIHeads]}

@@ -1,0 +1,3 @@
+# Table 3, without mean teachers: the students themselves make the labels.
+_BASE_: ismt_10pct.yaml
+ISMT: {EMA_DECAY: 0.0}

@@ -1,0 +1,21 @@
+# Every stage of the paper's method in a few minutes on a CPU: a tiny detector learns generated shapes from scratch.
+# A demonstration, not a result.
+_BASE_: base/small.yaml
+MODEL:
+  WEIGHTS: ""
+  BACKBONE: {FREEZE_AT: 0}
+  RESNETS: {DEPTH: 50, NORM: BN, STEM_OUT_CHANNELS: 16, RES2_OUT_CHANNELS: 32, WIDTH_PER_GROUP: 8}
+  FPN: {OUT_CHANNELS: 32}
+  ANCHOR_GENERATOR: {SIZES: [[20, 32, 48]], ASPECT_RATIOS: [[1.0]]}
+  RPN: {IN_FEATURES: [p3], BATCH_SIZE_PER_IMAGE: 64, POST_NMS_TOPK_TRAIN: 64, POST_NMS_TOPK_TEST: 32}
+  ROI_HEADS: {IN_FEATURES: [p3], BATCH_SIZE_PER_IMAGE: 32}
+  ROI_BOX_HEAD: {FC_DIM: 128}
+DATASETS:
+  TRAIN: [ismt_shapes_labeled]
+  UNLABELED: [ismt_shapes_unlabeled]
+  TEST: [ismt_shapes_test]
+INPUT: {MIN_SIZE_TRAIN: [96], MAX_SIZE_TRAIN: 96, MIN_SIZE_TEST: 96, MAX_SIZE_TEST: 96}
+SOLVER: {BASE_LR: 0.001, BACKBONE_LR_FACTOR: 1.0, WARMUP_ITERS: 30, DECAY_SHARE: 0.3, MAX_ITER: 1000, CHECKPOINT_PERIOD: 250}
+TEST: {EVAL_PERIOD: 250}
+ISMT: {BURN_IN_ITERS: 500, NUMBER_OUTPUT_DIR: true}
+OUTPUT_DIR: output/quickstart
