@@ -1,0 +1,1 @@
+"""Tensors in, tensors out: the detector, its heads, and its starting weights."""

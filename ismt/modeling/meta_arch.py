@@ -1,0 +1,173 @@
+"""The detector of the paper's Figure 2: one backbone, FPN and RPN, several student heads, and their teachers.
+
+Images are (3, H, W) tensors of 0 to 255 in INPUT.FORMAT. Boxes are in the pixels of those tensors.
+"""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import META_ARCH_REGISTRY, ROI_HEADS_REGISTRY, GeneralizedRCNN, build_backbone
+from detectron2.modeling.proposal_generator import build_proposal_generator
+from detectron2.structures import Boxes, Instances
+from torch import Tensor, nn
+
+from ismt.errors import UserError
+from ismt.modeling import roi_heads, rpn  # noqa: F401  (they register themselves)
+from ismt.modeling.convolutions import speed_up_convolutions
+from ismt.modeling.ema import live_statistics, move_teacher
+from ismt.modeling.matching import Targets
+from ismt.modeling.pooler import PyramidPooler
+from ismt.modeling.precision import DTYPES, autocast, fastest_precision
+from ismt.modeling.pyramid import Pyramid
+
+LOSS_NAMES = ("rpn_cls", "rpn_loc", "cls", "box_reg")
+
+
+class Lesson(NamedTuple):
+    """An image for the students, with (G, 5) targets for the RPN, and for each head if theirs are others."""
+
+    image: Tensor
+    targets: np.ndarray
+    head_targets: Sequence[np.ndarray] = ()
+
+
+@META_ARCH_REGISTRY.register()
+class InteractiveRCNN(GeneralizedRCNN):
+    """`roi_heads` lists the students. `teacher` holds the averaged copies, under their students' names."""
+
+    def __init__(self, cfg: CfgNode) -> None:
+        backbone = build_backbone(cfg)
+        shapes = backbone.output_shape()
+        if unknown := [name for name in cfg.ISMT.HEADS if name not in ROI_HEADS_REGISTRY]:
+            raise UserError(f"ISMT.HEADS names {unknown[0]}, which is not a registered ROI head.")
+        super().__init__(
+            backbone=backbone,
+            proposal_generator=build_proposal_generator(cfg, shapes),
+            roi_heads=nn.ModuleList(ROI_HEADS_REGISTRY.get(name)(cfg, shapes) for name in cfg.ISMT.HEADS),
+            pixel_mean=cfg.MODEL.PIXEL_MEAN,
+            pixel_std=cfg.MODEL.PIXEL_STD,
+            input_format=cfg.INPUT.FORMAT,
+        )
+        self.pooler = PyramidPooler(cfg, shapes)
+        self._precision = cfg.MODEL.PRECISION
+        speed_up_convolutions(self)
+        self.to(memory_format=torch.channels_last)
+        averaged = ["backbone", "proposal_generator", "roi_heads"] if cfg.ISMT.EMA_WHOLE_MODEL else ["roi_heads"]
+        self.teacher = nn.ModuleDict({name: copy.deepcopy(getattr(self, name)) for name in averaged})
+        self.teacher.requires_grad_(False).eval()
+
+    @property
+    def precision(self) -> str:
+        return fastest_precision(self.device) if self._precision == "auto" else self._precision
+
+    def train(self, mode: bool = True) -> Self:
+        """Teachers stay in evaluation mode, so DropBlock never acts on them."""
+        super().train(mode)
+        self.teacher.eval()
+        return self
+
+    def move_teachers(self, decay: float) -> None:
+        teacher: list[Tensor] = []
+        student: list[Tensor] = []
+        for name, average in self.teacher.items():
+            part = getattr(self, name)
+            pairs = [
+                pair for pair in zip(average.parameters(), part.parameters(), strict=True) if pair[1].requires_grad
+            ]
+            teacher += [pair[0] for pair in pairs] + live_statistics(average)
+            student += [pair[1] for pair in pairs] + live_statistics(part)
+        move_teacher(teacher, student, decay)
+
+    def forward(self, batched_inputs: Any) -> Any:
+        """In training, the students' losses (N, 4) on N lessons, as in LOSS_NAMES. Otherwise as the stock model."""
+        if not self.training:
+            return self.inference(batched_inputs)
+        # Upright and wide images go through the backbone apart, so that little of a batch is padding.
+        groups = group([lesson.image for lesson in batched_inputs], lambda height, width: height > width)
+        with autocast(self.device, DTYPES[self.precision]):
+            losses = [self._losses([batched_inputs[i] for i in members]) for members in groups]
+        return torch.cat(losses)[torch.from_numpy(np.argsort(sum(groups, []))).to(self.device, non_blocking=True)]
+
+    def _losses(self, lessons: list[Lesson]) -> Tensor:
+        pyramid = self._pyramid(self.backbone, [lesson.image for lesson in lessons])
+        targets = [Targets.upload(lesson.targets, self.device) for lesson in lessons]
+        rpn_losses = torch.stack(self.proposal_generator.image_losses(pyramid, targets), 1)
+        return torch.cat([rpn_losses, self._head_losses(pyramid, lessons, targets)], 1)
+
+    def _head_losses(self, pyramid: Pyramid, lessons: list[Lesson], shared: list[Targets]) -> Tensor:
+        """The heads' mean losses (B, 2). Regions are drawn and pooled once for each distinct set of targets."""
+        own = [[Targets.upload(rows, self.device) for rows in lesson.head_targets] for lesson in lessons]
+        sets = [per_head or [common] for per_head, common in zip(own, shared, strict=True)]
+        counts = [len(of_image) for of_image in sets]
+        image = pyramid.upload(np.repeat(range(len(sets)), counts).tolist())
+        proposals = self.proposal_generator.propose(pyramid, training=True)
+        samples = self.roi_heads[0].draw(proposals[image], sum(sets, []))
+        pooled = self.pooler.pool(pyramid, [boxes.flatten(0, 1) for boxes in samples.boxes.split(counts)])
+        pooled_sets = pooled.split(samples.boxes.shape[1])
+        losses = []
+        for k, head in enumerate(self.roi_heads):
+            chosen = [sum(counts[:i]) + k % count for i, count in enumerate(counts)]
+            index = pyramid.upload(chosen)
+            features = torch.cat([pooled_sets[i] for i in chosen])
+            taught = [not lesson.head_targets or len(lesson.head_targets[k]) > 0 for lesson in lessons]
+            terms = head.image_losses(features, samples.labels[index], samples.deltas[index])
+            losses.append(torch.stack(terms, 1) * pyramid.upload(taught)[:, None])
+        return torch.stack(losses).mean(0)
+
+    @torch.no_grad()
+    def detect(self, images: Sequence[Tensor], teachers: int = 1) -> list[list[np.ndarray]]:
+        """For each image, the (n, 6) detections of each of the first `teachers` teachers.
+
+        Only images of one padded size share a pass, so that none is affected by its neighbours.
+        """
+        backbone, proposer = (
+            self.teacher[name] if name in self.teacher else getattr(self, name)
+            for name in ("backbone", "proposal_generator")
+        )
+        was_training = backbone.training
+        backbone.eval()
+        found: dict[int, list[np.ndarray]] = {}
+        for members in group(images, self._padded):
+            with autocast(self.device, DTYPES[self.precision]):
+                pyramid = self._pyramid(backbone, [images[i] for i in members])
+                proposals = proposer.propose(pyramid, training=False)
+                pooled = self.pooler.pool(pyramid, list(proposals))
+                per_head = [head.detect(pooled, proposals, pyramid) for head in self.teacher["roi_heads"][:teachers]]
+            found |= {i: [head[place] for head in per_head] for place, i in enumerate(members)}
+        backbone.train(was_training)
+        return [found[i] for i in range(len(images))]
+
+    def inference(self, batched_inputs: list[dict[str, Any]], do_postprocess: bool = True) -> list[Any]:
+        """The first teacher's detections, with the stock model's inputs and outputs."""
+        images = [inputs["image"] for inputs in batched_inputs]
+        sizes = [tuple(image.shape[1:]) for image in images]
+        results = [
+            Instances(size, pred_boxes=Boxes(rows[:, :4]), scores=rows[:, 4], pred_classes=rows[:, 5].long())
+            for size, rows in zip(sizes, (torch.from_numpy(found) for (found,) in self.detect(images)), strict=True)
+        ]
+        return self._postprocess(results, batched_inputs, sizes) if do_postprocess else results
+
+    def _padded(self, height: int, width: int) -> tuple[int, int]:
+        stride = self.backbone.size_divisibility
+        return height + -height % stride, width + -width % stride
+
+    def _pyramid(self, backbone: nn.Module, images: list[Tensor]) -> Pyramid:
+        sizes = [(image.shape[1], image.shape[2]) for image in images]
+        padded = self._padded(max(size[0] for size in sizes), max(size[1] for size in sizes))
+        batch = torch.zeros(len(images), *padded, 3, device=self.device).permute(0, 3, 1, 2)
+        for slot, image, (height, width) in zip(batch, images, sizes, strict=True):
+            slot[:, :height, :width] = (image.to(self.device, non_blocking=True) - self.pixel_mean) / self.pixel_std
+        return Pyramid(backbone(batch), sizes)
+
+
+def group(images: Sequence[Tensor], key: Callable[[int, int], Hashable]) -> list[list[int]]:
+    """The positions of images whose height and width give the same key."""
+    groups = defaultdict(list)
+    for position, image in enumerate(images):
+        groups[key(*image.shape[1:])].append(position)
+    return list(groups.values())
