@@ -1,0 +1,68 @@
+"""Keeps the memory: fuses each step's detections into it, and says which labels to teach."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from detectron2.config import CfgNode
+
+from ismt.pseudo_labels.fusion import FUSIONS, NO_LABELS, union
+from ismt.pseudo_labels.memory import Entry, Memory
+from ismt.pseudo_labels.selection import ScoreHistogram, select
+
+
+class Curator:
+    """Changes are held back until `commit`, so that a step that fails leaves no trace."""
+
+    def __init__(self, cfg: CfgNode, memory: Memory, labeled_boxes_per_image: np.ndarray) -> None:
+        self.memory = memory
+        self._fusion, self._iou = FUSIONS[cfg.ISMT.FUSION], cfg.ISMT.FUSION_IOU
+        # An average needs the weak sightings too. NMS does not: a weak box never suppresses a strong one.
+        self._floor = cfg.ISMT.SCORE_THRESHOLD / (4 if cfg.ISMT.FUSION == "average" else 1)
+        self._wanted = cfg.ISMT.BOX_RATE * labeled_boxes_per_image if cfg.ISMT.BOX_RATE else None
+        self._scores = ScoreHistogram(len(cfg.ISMT.HEADS), len(labeled_boxes_per_image), cfg.ISMT.SCORE_THRESHOLD)
+        if saved := memory.fact("scores"):
+            self._scores.counts, self._scores.images = np.array(saved["counts"]), saved["images"]
+        self._thresholds = np.full(self._scores.counts.shape[:2], cfg.ISMT.SCORE_THRESHOLD)
+        self._pending: dict[str, Entry] = {}
+        self.commit()
+
+    def fuse(self, sighting: Entry) -> None:
+        """Fuse each teacher's detections with its own history of the image."""
+        labels = [self._strong(found) for found in sighting.labels]
+        if (stored := self._stored(sighting.key)) is not None:
+            labels = [self._strong(self._fusion(*pair, self._iou)) for pair in zip(stored, labels, strict=True)]
+        self._pending[sighting.key] = sighting._replace(labels=labels)
+
+    def labels(self, key: str) -> list[np.ndarray]:
+        """Each teacher's labels of an image that pass the thresholds."""
+        return select(self._stored(key) or [NO_LABELS] * len(self._thresholds), self._thresholds)
+
+    def commit(self) -> None:
+        self.memory.write(self._pending.values())
+        if self._wanted is not None:
+            self._scores.add([entry.labels for entry in self._pending.values()])
+            self._thresholds = self._scores.thresholds(self._wanted)
+        self.discard()
+
+    def discard(self) -> None:
+        self._pending.clear()
+
+    def save(self, path: Path) -> None:
+        """Write a snapshot, with all that a resumed run or an export needs beside the labels."""
+        self.memory.set_facts(thresholds=self._thresholds.tolist(), iou=self._iou)
+        if self._wanted is not None:
+            self.memory.set_facts(scores={"counts": self._scores.counts.tolist(), "images": self._scores.images})
+        self.memory.save(path)
+
+    def _stored(self, key: str) -> Sequence[np.ndarray] | None:
+        return self._pending[key].labels if key in self._pending else self.memory.read(key)
+
+    def _strong(self, labels: np.ndarray) -> np.ndarray:
+        return labels[labels[:, 4] > self._floor]
+
+
+def selected_labels(snapshot: Memory) -> Iterator[tuple[Entry, np.ndarray]]:
+    """Each image of a snapshot, with the union of its teachers' labels that pass the run's thresholds."""
+    thresholds, iou = np.array(snapshot.fact("thresholds")), snapshot.fact("iou")
+    return ((entry, union(select(entry.labels, thresholds), iou)) for entry in snapshot)

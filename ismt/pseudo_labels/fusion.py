@@ -1,0 +1,70 @@
+"""How a teacher's new detections meet the labels that its memory holds (section 3.2)."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+NO_LABELS = np.zeros((0, 6), np.float32)
+# So that the memory's size levels off however often an image is seen.
+MAX_BOXES = 100
+
+
+def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The IoU (n, m) of two sets of labels; zero between different classes."""
+    a, b = first[:, None], second[None]
+    shared = (np.minimum(a[..., 2:4], b[..., 2:4]) - np.maximum(a[..., :2], b[..., :2])).clip(min=0).prod(2)
+    union = (a[..., 2:4] - a[..., :2]).prod(2) + (b[..., 2:4] - b[..., :2]).prod(2) - shared
+    return shared / union.clip(min=1e-9) * (a[..., 5] == b[..., 5])
+
+
+def nms(labels: np.ndarray, iou: float) -> np.ndarray:
+    """Per-class non-maximum suppression, best first. Of equal scores the earlier wins, on every machine."""
+    labels = labels[np.argsort(-labels[:, 4], kind="stable")]
+    suppresses = np.triu(overlaps(labels, labels) > iou, 1)
+    kept = np.ones(len(labels), bool)
+    for row in np.flatnonzero(suppresses.any(1)):
+        if kept[row]:
+            kept &= ~suppresses[row]
+    return labels[kept][:MAX_BOXES]
+
+
+def fuse_by_nms(stored: np.ndarray, detected: np.ndarray, iou: float) -> np.ndarray:
+    """Equation 2: NMS(CAT(stored, detected))."""
+    return nms(np.concatenate([stored, detected]), iou)
+
+
+def pair_up(first: np.ndarray, second: np.ndarray, iou: float) -> np.ndarray:
+    """For each label of `first` in turn, the free label of `second` that overlaps it most, above `iou`; else -1."""
+    overlap = overlaps(first, second)
+    partners = np.full(len(first), -1)
+    for row in np.flatnonzero((overlap > iou).any(1)):
+        best = overlap[row].argmax()
+        if overlap[row, best] > iou:
+            partners[row] = best
+            overlap[:, best] = 0
+    return partners
+
+
+def fuse_by_average(stored: np.ndarray, detected: np.ndarray, iou: float) -> np.ndarray:
+    """Average a box's two sightings, weighting positions by score. A box that only one side has keeps half its score."""
+    partners = pair_up(detected, stored, iou)
+    new, old = detected[partners >= 0], stored[partners[partners >= 0]]
+    scores = new[:, 4:5] + old[:, 4:5]
+    boxes = (new[:, :4] * new[:, 4:5] + old[:, :4] * old[:, 4:5]) / scores
+    lone = [detected[partners < 0], np.delete(stored, partners[partners >= 0], axis=0)]
+    fused = np.concatenate([np.hstack([boxes, scores, new[:, 5:]]), *lone])
+    fused[:, 4] /= 2
+    return nms(fused, iou)
+
+
+FUSIONS: dict[str, Callable[[np.ndarray, np.ndarray, float], np.ndarray]] = {
+    "nms": fuse_by_nms,
+    "average": fuse_by_average,
+    "latest": lambda stored, detected, iou: detected,
+    "fixed": lambda stored, detected, iou: stored,
+}
+
+
+def union(per_teacher: Sequence[np.ndarray], iou: float) -> np.ndarray:
+    """The teachers' labels of one image as one set: what the RPN learns from, and what is exported."""
+    return nms(np.concatenate(per_teacher), iou)
