@@ -1,0 +1,34 @@
+"""Turning what users can put right into one message and an exit status."""
+
+import importlib.util
+import logging
+import sqlite3
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from ismt.errors import INTERRUPTED_STATUS, Interrupted, UserError, explain
+
+NO_DETECTRON2 = """ISMT needs Detectron2, which is not on PyPI. Install it with one of:
+  conda install -c conda-forge detectron2
+  pip install --no-build-isolation 'git+https://github.com/facebookresearch/detectron2.git'"""
+
+
+def guarded(work: Callable[..., int | None], *arguments: Any) -> int:
+    """Do the work and return the exit status."""
+    # iopath logs a traceback when its telemetry fails, which it does harmlessly in some versions.
+    logging.getLogger("iopath").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")  # from Detectron2's anchors
+    try:
+        if importlib.util.find_spec("detectron2") is None:
+            raise UserError(NO_DETECTRON2)
+        return work(*arguments) or 0
+    except (UserError, OSError, sqlite3.OperationalError) as error:
+        print(f"error: {explain(error)}", file=sys.stderr)
+        return 2
+    except Interrupted as interruption:
+        print(interruption, file=sys.stderr)
+        return INTERRUPTED_STATUS
+    except KeyboardInterrupt:
+        return 130

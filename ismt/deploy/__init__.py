@@ -1,0 +1,1 @@
+"""Using a trained model: prediction, pseudo-label export and model export."""

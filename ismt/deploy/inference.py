@@ -1,0 +1,64 @@
+"""Running the teachers over many images, for the memory, for evaluation and for users alike."""
+
+import os
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+
+from ismt.data.images import UnreadableImage
+from ismt.data.loader import PlainBatches, Records, prefetch
+from ismt.data.views import View
+from ismt.errors import UserError
+from ismt.modeling.meta_arch import InteractiveRCNN
+
+
+class Detected(NamedTuple):
+    size: tuple[int, int]  # height, width
+    per_teacher: list[np.ndarray]  # (n, 6), in the original image's pixels
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name.partition(":")[0] not in ("cpu", "cuda"):
+        raise UserError(f"The device must be auto, cpu or cuda, not {name}.")
+    if name != "cpu" and not torch.cuda.is_available():
+        raise UserError(f"The device is set to {name}, but PyTorch finds no CUDA device.")
+    return torch.device(name)
+
+
+def loader_workers(cfg: CfgNode, device: torch.device) -> int:
+    """By default, none where they would only take cores from a model on the CPU."""
+    if cfg.DATALOADER.NUM_WORKERS >= 0:
+        return cfg.DATALOADER.NUM_WORKERS
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores - 1, 6) if device.type == "cuda" else min(torch.get_num_threads() // 4, 2)
+
+
+def detect_views(model: InteractiveRCNN, views: Sequence[View], teachers: int = 1) -> list[Detected]:
+    found = model.detect([view.tensor for view in views], teachers)
+    return [
+        Detected(view.placement.original_size, [view.placement.to_original(rows) for rows in per_teacher])
+        for view, per_teacher in zip(views, found, strict=True)
+    ]
+
+
+def plan_batches(records: Records, size: int) -> list[list[int]]:
+    """Batches of positions. Where sizes are known, images of one shape come together, and so can share a pass."""
+    order = np.argsort([record.get("height", 1) / record.get("width", 1) for record in records], kind="stable")
+    return [order[start : start + size].tolist() for start in range(0, len(order), size)]
+
+
+def detect_batches(
+    model: InteractiveRCNN, cfg: CfgNode, records: Records, batches: Sequence[Sequence[int]], teachers: int = 1
+) -> Generator[dict[int, Detected | UnreadableImage], None, None]:
+    """For each batch of positions, what was found at each, or why its image cannot be read."""
+    workers = loader_workers(cfg, model.device) if len(batches) > 1 else 0
+    with closing(prefetch(PlainBatches(cfg, records), batches, workers)) as loaded:
+        for positions, views in zip(batches, loaded, strict=True):
+            found = iter(detect_views(model, [view for view in views if isinstance(view, View)], teachers))
+            yield {i: next(found) if isinstance(view, View) else view for i, view in zip(positions, views, strict=True)}

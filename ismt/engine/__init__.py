@@ -1,0 +1,1 @@
+"""Training: the trainer, its hooks, and starting its processes."""

@@ -1,0 +1,135 @@
+"""From the teachers' detections on every rank, through the memory on rank 0, to the students' lessons."""
+
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from operator import itemgetter
+
+import numpy as np
+from detectron2.config import CfgNode
+from detectron2.utils.comm import get_rank, get_world_size, is_main_process
+from tqdm import tqdm
+
+from ismt.data.loader import Unlabeled
+from ismt.data.splits import Splits
+from ismt.deploy.inference import Detected, detect_batches, detect_views, plan_batches
+from ismt.engine.ranks import all_gather, on_main
+from ismt.errors import UserError
+from ismt.modeling.meta_arch import InteractiveRCNN, Lesson
+from ismt.pseudo_labels.curator import Curator
+from ismt.pseudo_labels.fusion import union
+from ismt.pseudo_labels.memory import Entry, Memory
+from ismt.pseudo_labels.quality import Quality
+from ismt.pseudo_labels.selection import interact
+
+logger = logging.getLogger(__name__)
+
+
+class PseudoLabeler:
+    """Every rank calls the public methods together. Only rank 0 has a memory."""
+
+    def __init__(
+        self, cfg: CfgNode, model: InteractiveRCNN, splits: Splits, memory: Memory | None, boxes_per_image: np.ndarray
+    ) -> None:
+        self._cfg, self._model, self._splits = cfg, model, splits
+        self._teachers = len(cfg.ISMT.HEADS)
+        self._quality = Quality(splits.classes)
+        self.box_counts: list[float] = []
+        self._top_score = 0.0
+        if memory is not None:
+            self.curator = Curator(cfg, memory, boxes_per_image)
+
+    def lessons(self, samples: Sequence[Unlabeled | None]) -> list[Lesson | None]:
+        """A lesson for each image that has pseudo boxes. One that has none gives no loss."""
+        readable = [sample for sample in samples if sample is not None]
+        sightings = []
+        if self._cfg.ISMT.FUSION != "fixed":
+            found = detect_views(self._model, [sample.plain for sample in readable], self._teachers)
+            sightings = [(sample.position, seen) for sample, seen in zip(readable, found, strict=True)]
+        shares = all_gather((sightings, [[position for position, _ in sample.sources] for sample in readable]))
+        labels = on_main(partial(self._fuse, shares))
+        return [sample and self._lesson(sample, labels) for sample in samples]
+
+    def _fuse(self, shares: list[tuple[list[tuple[int, Detected]], list[list[int]]]]) -> dict[int, list[np.ndarray]]:
+        for position, seen in (sighting for sightings, _ in shares for sighting in sightings):
+            self._remember(position, seen)
+            self._top_score = max(self._top_score, *(float(rows[:, 4].max(initial=0)) for rows in seen.per_teacher))
+        views = [sources for _, of_rank in shares for sources in of_rank]
+        labels = {i: self.curator.labels(self._splits.unlabeled[i]["key"]) for sources in views for i in sources}
+        for position, *_ in views:
+            hidden = self._splits.hidden
+            self._quality.add(labels[position], hidden[position].get("annotations") if hidden else None)
+            self.box_counts.append(sum(map(len, labels[position])) / self._teachers)
+        return labels
+
+    def _remember(self, position: int, seen: Detected) -> None:
+        record = self._splits.unlabeled[position]
+        self.curator.fuse(
+            Entry(record["key"], record["name"], record["file_name"], record["image_id"], *seen.size, seen.per_teacher)
+        )
+
+    def _lesson(self, sample: Unlabeled, labels: dict[int, list[np.ndarray]]) -> Lesson | None:
+        def in_view(choose: Callable[[list[np.ndarray]], np.ndarray]) -> np.ndarray:
+            parts = [placement.to_view(choose(labels[position])) for position, placement in sample.sources]
+            return np.delete(np.concatenate(parts), 4, axis=1)
+
+        for_rpn = in_view(partial(union, iou=self._cfg.ISMT.FUSION_IOU))
+        per_teacher = [in_view(itemgetter(k)) for k in range(self._teachers)]
+        return Lesson(sample.view.tensor, for_rpn, interact(per_teacher)) if len(for_rpn) else None
+
+    def report(self, with_quality: bool) -> dict[str, float]:
+        """On rank 0, figures for the images since the last report."""
+        figures = {"pseudo_boxes_per_image": float(np.mean(self.box_counts)), "pseudo/top_score": self._top_score}
+        self.box_counts, self._top_score = [], 0.0
+        return figures | (self._quality.report() if with_quality else {})
+
+    def settle(self, keep: bool) -> None:
+        """Store the labels fused since the last call, or forget them."""
+        if is_main_process():
+            self.curator.commit() if keep else self.curator.discard()
+
+    def fill(self, digest: str, pause: Callable[[], None]) -> bool:
+        """Label every image that the memory lacks, unless it is full for the images that `digest` stands for.
+
+        `pause` is called between batches, when the memory can be saved. Returns whether there was anything to do.
+        """
+        if on_main(lambda: self.curator.memory.fact("filled_for") == digest):
+            return False
+        records, processes = self._splits.unlabeled, get_world_size()
+        batches = on_main(self._missing_batches)
+        batches += [[]] * (-len(batches) % processes)
+        found = detect_batches(self._model, self._cfg, records, batches[get_rank() :: processes], self._teachers)
+        done, unreadable = len(records) - sum(map(len, batches)), []
+        progress = tqdm(
+            desc="Filling the memory", total=len(records), initial=done, unit="image", disable=not is_main_process(),
+            mininterval=0.5 if sys.stderr.isatty() else 30,
+        )  # fmt: skip
+        with closing(found), progress:
+            for results in found:
+                for of_rank in all_gather(results):
+                    for position, seen in of_rank.items():
+                        if not isinstance(seen, Detected):
+                            unreadable.append(seen)
+                        elif is_main_process():
+                            self._remember(position, seen)
+                    self.settle(keep=True)
+                    progress.update(len(of_rank))
+                pause()
+        if unreadable:
+            logger.warning("Skipped %d unreadable unlabeled images, such as: %s", len(unreadable), unreadable[0])
+        if len(unreadable) == len(records):
+            raise UserError("None of the unlabeled images can be read.")
+        on_main(lambda: self.curator.memory.set_facts(filled_for=digest))
+        return True
+
+    def _missing_batches(self) -> list[list[int]]:
+        """The batches of a whole fill, less what is stored: a continued fill computes what an unbroken one does."""
+        memory, records = self.curator.memory, self._splits.unlabeled
+        keys = [record["key"] for record in records]
+        memory.keep_only(set(keys))
+        batches = (
+            [i for i in batch if keys[i] not in memory] for batch in plan_batches(records, self._cfg.TEST.IMS_PER_BATCH)
+        )
+        return [batch for batch in batches if batch]

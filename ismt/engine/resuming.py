@@ -1,0 +1,84 @@
+"""Where a run starts: its folder's latest sound checkpoint, another run's burn-in, or plain weights."""
+
+import logging
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from ismt.config_checks import learns_from_unlabeled
+from ismt.config_files import flatten, stored_config
+from ismt.errors import DamagedFile, UserError
+from ismt.pseudo_labels.memory import Memory
+from ismt.storage.checkpoint import load_checkpoint
+from ismt.storage.run_folder import RunFolder
+
+logger = logging.getLogger(__name__)
+
+# Settings that the saved weights or the optimizer's state depend on.
+STRUCTURE = (
+    "MODEL.BACKBONE.", "MODEL.RESNETS.", "MODEL.FPN.", "MODEL.ANCHOR_GENERATOR.", "MODEL.ROI_BOX_HEAD.",
+    "MODEL.RPN.IN_FEATURES", "MODEL.ROI_HEADS.IN_FEATURES", "MODEL.CLASS_NAMES", "MODEL.PIXEL_", "INPUT.FORMAT",
+    "ISMT.HEADS", "SOLVER.OPTIMIZER",
+)  # fmt: skip
+# Settings that make a run what it is, once its burn-in is over.
+METHOD = ("ISMT.BURN_IN_ITERS", "ISMT.SUPERVISED_TWIN", "ISMT.FUSION")
+
+
+def latest_sound_step(folder: RunFolder) -> int | None:
+    """The latest step whose checkpoint and memory snapshot both read whole; None in a folder with no run."""
+    for step in folder.steps():
+        try:
+            if load_checkpoint(folder.checkpoint(step))["has_memory"]:
+                Memory.open(folder.memory(step)).close()
+        except DamagedFile as error:
+            logger.warning("%s Trying the checkpoint before it.", error)
+        else:
+            return step
+    if folder.holds_run():
+        raise UserError(
+            f"{folder.path} holds a run, but no sound checkpoint to resume from. "
+            "Start in another folder, with MODEL.WEIGHTS set to one of its models if you like."
+        )
+    return None
+
+
+def changes(cfg: CfgNode, checkpoint: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """The settings that differ from the checkpoint's, each as (then, now)."""
+    now = dict(flatten(stored_config(cfg.dump())))
+    return {key: (then, now[key]) for key, then in flatten(stored_config(checkpoint["config"])) if then != now[key]}
+
+
+def check_resume(cfg: CfgNode, checkpoint: dict[str, Any], facts: dict[str, Any]) -> None:
+    """Refuse changes that the saved state cannot follow, and log the rest."""
+    step, changed = checkpoint["step"], changes(cfg, checkpoint)
+    burn_ins = changed.get("ISMT.BURN_IN_ITERS", (cfg.ISMT.BURN_IN_ITERS,))
+    fixed = (*STRUCTURE, "ISMT.EMA_WHOLE_MODEL", *(METHOD if step > min(burn_ins) or checkpoint["has_memory"] else ()))
+    conflicts = [
+        f"{key} was {then!r} and is now {now!r}" for key, (then, now) in changed.items() if key.startswith(fixed)
+    ]
+    for kind in ("labeled", "test"):
+        if checkpoint["data_digest"][kind] != facts["data_digest"][kind]:
+            conflicts.append(f"the {kind} images or their labels have changed")
+    if step > cfg.SOLVER.MAX_ITER:
+        conflicts.append(f"SOLVER.MAX_ITER is {cfg.SOLVER.MAX_ITER}, but {step} steps are done")
+    if conflicts:
+        raise UserError(
+            f"Cannot resume {cfg.OUTPUT_DIR}: {'; '.join(conflicts)}. Undo that, or start a new run with "
+            "MODEL.WEIGHTS set to this one's model."
+        )
+    for key, (then, now) in changed.items():
+        logger.info("Resuming with %s %r; it was %r.", key, now, then)
+    if learns_from_unlabeled(cfg) and checkpoint["data_digest"]["unlabeled"] != facts["data_digest"]["unlabeled"]:
+        logger.info("The unlabeled images have changed. Those that remain keep their pseudo labels.")
+
+
+def continues_burn_in(cfg: CfgNode, file: dict[str, Any], facts: dict[str, Any]) -> bool:
+    """Whether starting weights are the end of the burn-in that this run would do, which it can then skip."""
+    if "format_version" not in file or file["step"] != cfg.ISMT.BURN_IN_ITERS:
+        return False
+    same_data = file["data_digest"]["labeled"] == facts["data_digest"]["labeled"]
+    return same_data and "ISMT.BURN_IN_ITERS" not in changes(cfg, file) and file["step"] <= cfg.SOLVER.MAX_ITER
+
+
+def same_structure(cfg: CfgNode, file: dict[str, Any]) -> bool:
+    return not any(key.startswith(STRUCTURE) for key in changes(cfg, file))
