@@ -1,6 +1,7 @@
 """What weights expect but their shapes do not reveal: channel order, pixel scale, and where a block strides."""
 
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,6 @@ TORCHVISION = ("RGB", [123.675, 116.28, 103.53], [58.395, 57.12, 57.375], False)
 
 def adopt_conventions(cfg: CfgNode, path: Path, file: dict[str, Any]) -> None:
     """Set the config to what the weights were trained with, or refuse them if that is in doubt."""
-    beside = path.with_name("config.yaml")
     values: Any
     if "format_version" in file:
         values = conventions_of(file["config"])
@@ -27,8 +27,8 @@ def adopt_conventions(cfg: CfgNode, path: Path, file: dict[str, Any]) -> None:
         values = TORCHVISION
     elif path.suffix == ".pkl":
         values = CAFFE
-    elif beside.is_file():
-        values = conventions_of(beside.read_text(encoding="utf-8"))
+    elif beside := config_beside(path):
+        values = conventions_of(beside)
     elif expects_raw_pixels(file) and cfg.MODEL.PIXEL_STD[0] != 1:
         settings = " ".join(f"{key} {str(value).replace(' ', '')}" for key, value in zip(KEYS, CAFFE, strict=True))
         raise UserError(
@@ -43,13 +43,20 @@ def adopt_conventions(cfg: CfgNode, path: Path, file: dict[str, Any]) -> None:
             set_key(cfg, key, value)
 
 
+def config_beside(weights: Path) -> str:
+    """The config.yaml that a training left with its weights. One that leaves a convention unsaid is not that."""
+    path = weights.with_name("config.yaml")
+    text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+    return text if all(re.search(rf"\b{key.rpartition('.')[2]}:", text) for key in KEYS) else ""
+
+
 def conventions_of(config: str) -> list[Any]:
     theirs = stored_config(config)
     return [get_key(theirs, key) for key in KEYS]
 
 
 def expects_raw_pixels(file: dict[str, Any]) -> bool:
-    """The stem's gain is 0.2 or more in ImageNet ResNets that take standardised pixels, so 58 times less for raw ones."""
+    """The stem's gain is 0.2 or more in ResNets that take standardised pixels, so 58 times less for raw ones."""
     weights = stock_names(file["model"])
     names = [f"{BACKBONE}stem.conv1.{name}" for name in ("weight", "norm.weight", "norm.running_var")]
     if not all(name in weights for name in names):

@@ -19,7 +19,7 @@ Weights = dict[str, Tensor]
 BACKBONE = "backbone.bottom_up."
 TORCHVISION_TO_DETECTRON2 = (
     (r"^(conv1|bn1)\.", r"stem.\1."),
-    (r"^layer(\d)", lambda found: f"res{int(found[1]) + 1}"),
+    *((rf"^layer{stage}\.", f"res{stage + 1}.") for stage in range(1, 5)),
     (r"\.bn(\d)\.", r".conv\1.norm."),
     (r"\.downsample\.0\.", ".shortcut."),
     (r"\.downsample\.1\.", ".shortcut.norm."),
@@ -35,32 +35,41 @@ def load_weights(model: InteractiveRCNN, cfg: CfgNode, file: dict[str, Any], *, 
     own = {name: value for name, value in model.state_dict().items() if not name.startswith("teacher.")}
     weights = from_ismt(file, cfg, own) if "format_version" in file else from_stock(file["model"], cfg)
     weights = {name: value for name, value in weights.items() if not UNUSED.search(name)}
-    if to_train:  # output layers for another number of classes start afresh
-        weights = {
-            k: v for k, v in weights.items() if not (".box_predictor." in k and k in own and v.shape != own[k].shape)
-        }
-    missing = [name for name in own if name not in weights and not UNUSED.search(name)]
     backbone_only = all(name.startswith(BACKBONE) for name in weights)
-    optional = re.compile(rf"^(?!{BACKBONE})" if backbone_only else r"^roi_heads\.")
-    problems = [
-        *(
-            f"{k} is {list(v.shape)} there and {list(own[k].shape)} here"
-            for k, v in weights.items()
-            if k in own and v.shape != own[k].shape
-        ),
-        *(f"the file lacks {name}" for name in missing if not (to_train and optional.search(name))),
-        *(f"the model has no {name}" for name in weights if name not in own),
-    ]
-    if problems:
-        more = f", and {len(problems) - 1} more differences" if len(problems) > 1 else ""
-        raise UserError(f"The weights {cfg.MODEL.WEIGHTS} do not fit the configured model: {problems[0]}{more}.")
+    if backbone_only and weights and not to_train:
+        raise UserError(f"{cfg.MODEL.WEIGHTS} is only a backbone. Give a trained model, such as RUN/model_final.pth.")
+    missing = [name for name in own if not UNUSED.search(name) and name not in weights]
+    required = [name for name in missing if not (to_train and may_stay_random(name, backbone_only))]
+    if to_train:  # output layers for another number of classes start afresh
+        for name in own:
+            if ".box_predictor." in name and name in weights and weights[name].shape != own[name].shape:
+                del weights[name]
+                missing.append(name)
+    check_fit(cfg.MODEL.WEIGHTS, weights, own, required)
     if missing and not backbone_only:
-        parts = dict.fromkeys(tuple(name.split(".")[1:3]) for name in missing)
+        parts = sorted({tuple(name.split(".")[1:3]) for name in missing})
         logger.info("Left random: %s.", ", ".join(f"{cfg.ISMT.HEADS[int(k)]}.{part}" for k, part in parts))
     model.load_state_dict(weights, strict=False)
     for name, teacher in model.teacher.items():
         teacher.load_state_dict(getattr(model, name).state_dict())
     return missing
+
+
+def may_stay_random(name: str, backbone_only: bool) -> bool:
+    return not name.startswith(BACKBONE) if backbone_only else name.startswith("roi_heads.")
+
+
+def check_fit(source: str, weights: Weights, own: Weights, lacking: list[str]) -> None:
+    problems = [
+        f"{name} is {list(value.shape)} there and {list(own[name].shape)} here"
+        for name, value in weights.items()
+        if name in own and value.shape != own[name].shape
+    ]
+    problems += [f"the file lacks {name}" for name in lacking]
+    problems += [f"the model has no {name}" for name in weights if name not in own]
+    if problems:
+        more = f", and {len(problems) - 1} more differences" if len(problems) > 1 else ""
+        raise UserError(f"The weights {source} do not fit the configured model: {problems[0]}{more}.")
 
 
 def tested_weights(checkpoint: dict[str, Any]) -> Weights:
@@ -117,7 +126,7 @@ def stock_names(weights: Weights) -> Weights:
             weights.setdefault(name.removesuffix("weight") + "running_var", torch.ones_like(scale) - 1e-5)
     elif "conv1.weight" in weights:
         for pattern, replacement in TORCHVISION_TO_DETECTRON2:
-            weights = {re.sub(pattern, replacement, name): value for name, value in weights.items()}  # type: ignore[call-overload]
+            weights = {re.sub(pattern, replacement, name): value for name, value in weights.items()}
     if "stem.conv1.weight" in weights:
         return {BACKBONE + name: value for name, value in weights.items()}
     return weights

@@ -13,6 +13,15 @@ from safetensors.torch import load_file
 from ismt.errors import UserError
 from ismt.storage.checkpoint import load_checkpoint
 
+ADMITTED = {
+    "numpy.ndarray",
+    "numpy.dtype",
+    "numpy._core.multiarray._reconstruct",
+    "numpy._core.numeric._frombuffer",
+    "collections.OrderedDict",
+    "_codecs.encode",
+}
+
 
 def locate_weights(name: str) -> Path:
     """The local file for a path, an `hf://` model or a `detectron2://` or web address, downloaded if need be."""
@@ -46,29 +55,27 @@ def read_weights(path: Path) -> dict[str, Any]:
     tensors = {
         name: torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value
         for name, value in named.items()
-        if isinstance(value, np.ndarray | torch.Tensor)
+        if isinstance(name, str) and is_numeric(value)
     }
     return {**(contents if key else {}), "model": tensors}
+
+
+def is_numeric(value: object) -> bool:
+    return isinstance(value, torch.Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
 
 
 class ArrayUnpickler(pickle.Unpickler):
     """Admits what a model-zoo file holds, which is dicts of NumPy arrays, and nothing else."""
 
     def find_class(self, module: str, name: str) -> Any:
-        arrays = module.partition(".")[0] == "numpy" and name in ("_reconstruct", "_frombuffer", "ndarray", "dtype")
-        if arrays and module in (
-            "numpy",
-            *(f"numpy.{c}.{m}" for c in ("core", "_core") for m in ("multiarray", "numeric")),
-        ):
-            return super().find_class(module, name)
-        if (module, name) in (("collections", "OrderedDict"), ("_codecs", "encode")):
+        if f"{module}.{name}".replace("numpy.core.", "numpy._core.") in ADMITTED:
             return super().find_class(module, name)
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, which could run code")
 
 
 def read_pickled_arrays(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
+    with path.open("rb") as file:
+        try:
             return dict(ArrayUnpickler(file, encoding="latin1").load())
-    except (pickle.UnpicklingError, EOFError, ValueError, TypeError) as error:
-        raise UserError(f"{path} is not a model-zoo file of arrays: {error}.") from error
+        except Exception as error:  # damage surfaces as almost any type
+            raise UserError(f"{path} is not a model-zoo file of arrays: {error}.") from error

@@ -1,0 +1,124 @@
+"""`ismt predict`: from images and folders to COCO JSON and drawn pictures."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from tqdm import tqdm
+
+from ismt.data.dataset import Dataset, Record, measure
+from ismt.data.images import list_images
+from ismt.data.locate import absolute
+from ismt.deploy import pictures
+from ismt.deploy.destination import output_folder
+from ismt.deploy.inference import Detected, detect_batches, plan_batches
+from ismt.deploy.label_files import LabeledImage, write_coco
+from ismt.deploy.predictor import Predictor
+from ismt.deploy.trained import TrainedModel
+from ismt.errors import UserError
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+JSON, PICTURES = "predictions.json", "pictures"
+# Marks a folder of drawn pictures, so that a later command does not take them for photos.
+MARK = ".ismt-pictures"
+
+
+def predict(
+    run: Path,
+    inputs: Sequence[Path],
+    output: Path | None = None,
+    threshold: float | None = None,
+    draw: bool = True,
+    device: str = "auto",
+) -> str:
+    """Write the results, and return what to tell the user."""
+    root, records = find_images(inputs)
+    predictor = Predictor(run, threshold, device)
+    trained = predictor.trained
+    folder = output_folder(output, Path("predictions"), (JSON, PICTURES))
+    found = _detect(predictor, records)
+    info = {
+        "description": "Model-labelled: the detections of an ISMT model.",
+        "score_threshold": predictor.threshold,
+        "image_root": str(root),
+    }
+    boxes = write_coco(folder / JSON, found.values(), trained.classes, trained.category_ids, info)
+    if draw:
+        _draw(found, trained, folder / PICTURES)
+    skipped = len(records) - len(found)
+    reason = trained.threshold_reason if threshold is None else "as asked"
+    return (
+        f"Used {trained}, with a score threshold of {predictor.threshold:.3g}, {reason}.\n"
+        f"Found {boxes} objects in {len(found)} images{f', and skipped {skipped} unreadable' if skipped else ''}.\n"
+        f"Wrote {folder / JSON}{f' and {folder / PICTURES}' if draw else ''}."
+    )
+
+
+def find_images(inputs: Sequence[Path]) -> tuple[Path, list[Record]]:
+    """The folder that holds all the inputs, and their images, each once, named from there."""
+    paths, files = [absolute(path) for path in inputs], []
+    for path in paths:
+        if not path.exists():
+            raise UserError(f"There is no image or folder {path}.")
+        files += _photos_in(path) if path.is_dir() else [path]
+    if not files:
+        raise UserError(f"There are no images in {', '.join(map(str, inputs))}.")
+    root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
+    dataset = Dataset(str(root), "images")
+    for file in dict.fromkeys(files):
+        # Known sizes let images of one shape share a batch.
+        dataset.add(os.path.relpath(file, root), file, size=measure(file))
+    return root, dataset.records
+
+
+def _photos_in(folder: Path) -> list[Path]:
+    images, others = list_images(folder)
+    drawn = tuple(f"{file.parent}/" for file in others if file.name == MARK)
+    return [image for image in images if not str(image).startswith(drawn)]
+
+
+def _detect(predictor: Predictor, records: list[Record]) -> dict[str, LabeledImage]:
+    """The readable images by their paths, in the records' order."""
+    cfg = predictor.trained.cfg
+    with closing(detect_batches(predictor.model, cfg, records, plan_batches(records, cfg.TEST.IMS_PER_BATCH))) as found:
+        results = dict(_progress((item for batch in found for item in batch.items()), "Detecting", len(records)))
+    images = {}
+    for position, record in enumerate(records):
+        if isinstance(seen := results[position], Detected):
+            image = LabeledImage(record["image_id"], record["name"], *seen.size, seen.per_teacher[0])
+            images[record["file_name"]] = image
+        else:
+            logger.warning("Skipped %s", seen)
+    if not images:
+        raise UserError("None of the images can be read.")
+    return images
+
+
+def _draw(images: dict[str, LabeledImage], trained: TrainedModel, folder: Path) -> None:
+    """A picture has its image's name, with .jpg added if it ends otherwise."""
+    folder.mkdir()
+    (folder / MARK).touch()
+    names = {image.name for image in images.values()}
+
+    def draw_one(file: str) -> None:
+        name = images[file].name
+        if not name.lower().endswith((".jpg", ".jpeg")):
+            name += ".jpg"
+            while name in names:
+                name += ".jpg"
+        pictures.save(pictures.draw(file, images[file].boxes, trained.classes, trained.category_ids), folder / name)
+
+    with ThreadPool(torch.get_num_threads()) as pool:
+        list(_progress(pool.imap(draw_one, images), "Drawing", len(images)))
+
+
+def _progress(items: Iterable[T], title: str, total: int) -> Iterable[T]:
+    return tqdm(items, title, total, unit="image", delay=2, mininterval=0.5 if sys.stderr.isatty() else 30)
