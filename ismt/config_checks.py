@@ -29,6 +29,7 @@ RANGES = {
         "MODEL.ROI_HEADS.SCORE_THRESH_TEST",
     ),
     (0, 0.9): ("ISMT.DROPBLOCK_RATE", "DATASETS.HOLD_OUT"),
+    (-1, 2**32 - 1): ("SEED",),
     (0, 100): ("DATASETS.LABELED_PERCENT",),
     (0, INFINITY): (
         "ISMT.BURN_IN_ITERS", "ISMT.UNLABELED_WEIGHT", "ISMT.BOX_RATE", "ISMT.FOCAL_GAMMA", "DATASETS.FOLD",
@@ -66,6 +67,10 @@ def check_values(cfg: CfgNode) -> None:
     jitter, sizes = cfg.INPUT.SCALE_JITTER, cfg.INPUT.MIN_SIZE_TRAIN
     require(len(jitter) == 2 and positive(jitter) and jitter[0] <= jitter[1], "INPUT.SCALE_JITTER takes (low, high).")
     require(positive(sizes), "INPUT.MIN_SIZE_TRAIN takes one or more sizes in pixels.")
+    for key in ("DATASETS.TRAIN", "DATASETS.UNLABELED", "DATASETS.TEST", "ISMT.HEADS"):
+        names = get_key(cfg, key)
+        require(all(isinstance(name, str) for name in names), f"{key} takes names or paths in quotes, not {names}.")
+    require(not cfg.SOLVER.STEPS or positive(cfg.SOLVER.STEPS), "SOLVER.STEPS takes numbers of steps.")
     require(bool(cfg.ISMT.HEADS), "ISMT.HEADS must name at least one ROI head.")
     require(
         cfg.ISMT.DROPBLOCK_SIZE <= cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION,
@@ -80,12 +85,18 @@ def check_training(cfg: CfgNode, processes: int) -> None:
         f"ISMT.BURN_IN_ITERS ({cfg.ISMT.BURN_IN_ITERS}) is more than SOLVER.MAX_ITER ({cfg.SOLVER.MAX_ITER}), "
         "which counts the burn-in too.",
     )
-    for key in ("SOLVER.IMS_PER_BATCH", "SOLVER.UNLABELED_IMS_PER_BATCH"):
+    later_stage = cfg.ISMT.BURN_IN_ITERS < cfg.SOLVER.MAX_ITER
+    for key in ("SOLVER.IMS_PER_BATCH", "SOLVER.UNLABELED_IMS_PER_BATCH")[: 1 + later_stage]:
         require(
             get_key(cfg, key) % (processes * cfg.SOLVER.MICRO_BATCHES) == 0,
             f"{key} ({get_key(cfg, key)}) does not divide among {processes} processes"
             + (f" of {cfg.SOLVER.MICRO_BATCHES} micro-batches." if cfg.SOLVER.MICRO_BATCHES > 1 else "."),
         )
+
+
+def stage_ends(cfg: CfgNode) -> dict[str, int]:
+    """The steps done when each stage is over. Only a supervised run may end before its burn-in would."""
+    return {"burn_in": min(cfg.ISMT.BURN_IN_ITERS, cfg.SOLVER.MAX_ITER), "final": cfg.SOLVER.MAX_ITER}
 
 
 def learns_from_unlabeled(cfg: CfgNode) -> bool:

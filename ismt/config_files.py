@@ -1,6 +1,7 @@
 """Reading configs from files, command lines and checkpoints. Nothing read here is ever run."""
 
 import ast
+import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
@@ -34,11 +35,16 @@ def load_config(file: str | Path, overrides: Sequence[str] = ()) -> CfgNode:
     cfg.ISMT.NAME = path.stem
     try:
         settings = dict(flatten(CfgNode.load_yaml_with_base(str(path), allow_unsafe=False)))
-    except (yaml.YAMLError, AttributeError, AssertionError, UnicodeDecodeError, RecursionError) as error:
+    except (yaml.YAMLError, AttributeError, AssertionError, TypeError, UnicodeDecodeError, RecursionError) as error:
         raise UserError(f"{path} is not a config of plain YAML settings: {' '.join(str(error).split())}") from error
-    for key, value in settings.items():
-        if key not in NEWER_KEYS:
-            set_key(cfg, key, value)
+    except FileNotFoundError as error:
+        raise UserError(f"The _BASE_ of {path} is missing: {error.filename}") from error
+    try:
+        for key, value in settings.items():
+            if key not in NEWER_KEYS:
+                set_key(cfg, key, value)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
     apply_overrides(cfg, overrides)
     return cfg
 
@@ -85,7 +91,8 @@ def get_key(cfg: CfgNode, key: str) -> Any:
     try:
         return reduce(lambda node, name: node[name], key.split("."), cfg)
     except (KeyError, TypeError):
-        raise UserError(f"There is no setting {key}.") from None
+        close = difflib.get_close_matches(key.upper(), dict(flatten(cfg)), n=1, cutoff=0.8)
+        raise UserError(f"There is no setting {key}." + (f" Did you mean {close[0]}?" if close else "")) from None
 
 
 def set_key(cfg: CfgNode, key: str, value: Any) -> None:
@@ -107,5 +114,5 @@ def set_key(cfg: CfgNode, key: str, value: Any) -> None:
 def parse(text: str) -> Any:
     try:
         return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError):
         return text

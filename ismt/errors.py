@@ -1,6 +1,7 @@
 """The errors that users see without a traceback."""
 
 import errno
+import sqlite3
 
 
 class UserError(Exception):
@@ -17,13 +18,19 @@ class Interrupted(Exception):
 
 # EX_TEMPFAIL, the exit status of an interrupted run. A job script requeues on it.
 INTERRUPTED_STATUS = 75
+# Users' mistakes, and failures of the file system or of SQLite's use of it.
+EXPLAINABLE = (UserError, OSError, sqlite3.OperationalError)
 
 
 def explain(error: Exception) -> str:
-    """A message for a UserError, or for a failure of the file system or of SQLite."""
-    if isinstance(error, UserError):
-        return str(error)
+    """The message for one of the EXPLAINABLE errors."""
     message = f"{error.strerror}: {error.filename}" if isinstance(error, OSError) and error.filename else str(error)
-    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "disk" in str(error):
+    no_room = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    if no_room or getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
         return f"The disk is full or failing ({message}). Saved checkpoints are intact: make room, then use --resume."
     return message
+
+
+def check_version(path: object, version: int, known: int) -> None:
+    if version > known:
+        raise UserError(f"{path} has format version {version}, but this ISMT reads up to {known}. Upgrade ISMT.")

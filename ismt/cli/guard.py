@@ -2,13 +2,12 @@
 
 import importlib.util
 import logging
-import sqlite3
 import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-from ismt.errors import INTERRUPTED_STATUS, Interrupted, UserError, explain
+from ismt.errors import EXPLAINABLE, INTERRUPTED_STATUS, Interrupted, UserError, explain
 
 NO_DETECTRON2 = """ISMT needs Detectron2, which is not on PyPI. Install it with one of:
   conda install -c conda-forge detectron2
@@ -24,7 +23,7 @@ def guarded(work: Callable[..., int | None], *arguments: Any) -> int:
         if importlib.util.find_spec("detectron2") is None:
             raise UserError(NO_DETECTRON2)
         return work(*arguments) or 0
-    except (UserError, OSError, sqlite3.OperationalError) as error:
+    except EXPLAINABLE as error:
         print(f"error: {explain(error)}", file=sys.stderr)
         return 2
     except Interrupted as interruption:

@@ -10,7 +10,7 @@ from ismt.engine.launch import Place, launch
 from ismt.engine.stopping import StopRequest
 
 SETS = {"labeled": "DATASETS.TRAIN", "unlabeled": "DATASETS.UNLABELED", "test": "DATASETS.TEST"}
-PATHS = {"image_root": "DATASETS.IMAGE_ROOT", "weights": "MODEL.WEIGHTS", "output": "OUTPUT_DIR"}
+PATHS = {"image_root": "DATASETS.IMAGE_ROOT", "weights": "MODEL.WEIGHTS"}
 
 
 def add_commands(commands: Any) -> None:
@@ -25,7 +25,7 @@ def add_commands(commands: Any) -> None:
     data.add_argument("--unlabeled", action="append", metavar="PATH", help="a folder of images, or a list of them")
     data.add_argument("--test", action="append", metavar="PATH", help="labels to judge by; else some are held out")
     data.add_argument("--image-root", metavar="FOLDER", help="where the images are, if not with their labels")
-    data.add_argument("--weights", metavar="FILE", help="a model to start from, or to evaluate")
+    data.add_argument("--weights", metavar="FILE", help="a model to start from, or a model or run to evaluate")
     data.add_argument("--output", metavar="RUN", help="the run's folder")
     parser.add_argument("--config-file", metavar="FILE", help="a YAML file, or a shipped one such as quickstart.yaml")
     parser.add_argument("--resume", action="store_true", help="continue the run in the output folder, if there is one")
@@ -49,17 +49,23 @@ def add_commands(commands: Any) -> None:
 def train(args: argparse.Namespace) -> int:
     stop = StopRequest()
     stop.listen()
-    shorthand = []
-    for flag, key in SETS.items():
-        if paths := getattr(args, flag):
-            # Absolute, so that the saved config resumes from any directory.
-            shorthand += [key, repr([str(Path(path).absolute()) if Path(path).exists() else path for path in paths])]
-    for flag, key in PATHS.items():
-        if path := getattr(args, flag):
-            shorthand += [key, path]
-    args.opts = shorthand + args.opts
+    args.opts = shorthand(args) + args.opts
     work = partial(guarded, train_in_place, args, stop)
     return launch(work, stop, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url)
+
+
+def shorthand(args: argparse.Namespace) -> list[str]:
+    """The KEY VALUE pairs that the flags stand for."""
+    given = vars(args)
+    pairs = [(key, repr([anchored(path) for path in given[flag]])) for flag, key in SETS.items() if given[flag]]
+    pairs += [(key, anchored(given[flag])) for flag, key in PATHS.items() if given[flag] is not None]
+    pairs += [("OUTPUT_DIR", args.output)] if args.output else []
+    return [word for pair in pairs for word in pair]
+
+
+def anchored(name: str) -> str:
+    """A path is made absolute, so that the saved config resumes from any directory."""
+    return str(Path(name).absolute()) if name and Path(name).exists() else name
 
 
 def train_in_place(args: argparse.Namespace, stop: StopRequest, place: Place) -> None:

@@ -81,7 +81,9 @@ class PseudoLabeler:
 
     def report(self, with_quality: bool) -> dict[str, float]:
         """On rank 0, figures for the images since the last report."""
-        figures = {"pseudo_boxes_per_image": float(np.mean(self.box_counts)), "pseudo/top_score": self._top_score}
+        figures = {"pseudo_boxes_per_image": float(np.mean(self.box_counts))}
+        if self._cfg.ISMT.FUSION != "fixed":
+            figures["pseudo/top_score"] = self._top_score
         self.box_counts, self._top_score = [], 0.0
         return figures | (self._quality.report() if with_quality else {})
 

@@ -1,7 +1,11 @@
-"""The hook that evaluates, saves, and fills the memory between the stages."""
+"""The hooks that evaluate, save, and fill the memory between the stages. Every rank runs them.
 
-import logging
+A `step` is a number of steps done. Both hooks also act on the step that a run starts from, which completes whatever
+a kill or a signal cut short there.
+"""
+
 import time
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +13,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 
+from ismt.config_checks import stage_ends
 from ismt.data.splits import TestSet
 from ismt.engine.ranks import all_gather, on_main
 from ismt.engine.scoring import score
@@ -17,119 +22,110 @@ from ismt.storage.checkpoint import save_checkpoint
 from ismt.storage.files import replacing, write_json
 from ismt.storage.run_folder import RunFolder
 
-logger = logging.getLogger(__name__)
-SECONDS_BETWEEN_FILL_SAVES = 60
-
-
-class Keeper:
-    """Writes a trainer's state. `step` is the number of steps done. Every rank calls these methods together."""
-
-    def __init__(self, trainer: Any, folder: RunFolder, digests: dict[str, str], results: dict[str, Any]) -> None:
-        self._trainer, self.folder, self.digests, self.results = trainer, folder, digests, results
-
-    def save_checkpoint(self, step: int) -> None:
-        """The snapshot goes first, so that no checkpoint is ever without its own."""
-        has_memory = self._trainer.labeler is not None and step >= self._trainer.cfg.ISMT.BURN_IN_ITERS
-        if has_memory:
-            self.save_memory(step)
-        self.save_model(self.folder.checkpoint(step), step, solver=True, has_memory=has_memory)
-        on_main(partial(self.folder.prune, step, self._trainer.cfg.SOLVER.CHECKPOINTS_KEPT))
-
-    def save_memory(self, step: int) -> None:
-        def write() -> None:
-            with replacing(self.folder.memory(step)) as temporary:
-                self._trainer.labeler.curator.save(temporary)
-
-        on_main(write)
-
-    def save_model(self, path: Path, step: int, *, solver: bool = False, has_memory: bool = False) -> None:
-        def write() -> None:
-            weights = {name: value.cpu() for name, value in self._trainer.model.state_dict().items()}
-            if not all(value.isfinite().all() for value in weights.values()):
-                raise UserError(
-                    f"The weights are no longer finite at step {step}. Lower SOLVER.BASE_LR, then use --resume."
-                )
-            state = {"model": weights, "config": self._trainer.cfg.dump(), "step": step, "iteration": step - 1}
-            state |= {"data_digest": self.digests, "results": self.results, "has_memory": has_memory}
-            save_checkpoint(path, state | ({"solver": self._trainer.solver.state_dict()} if solver else {}))
-
-        on_main(write)
-
-    def save_results(self) -> None:
-        on_main(partial(write_json, self.folder.path / "results.json", self.results))
+SECONDS_BETWEEN_FILL_SAVES = 60.0
 
 
 class Evaluations(HookBase):
-    """Scores the model after the burn-in, every TEST.EVAL_PERIOD steps and at the end, and keeps the best one."""
+    """Scores the model after the burn-in, every TEST.EVAL_PERIOD steps and at the end."""
 
-    def __init__(self, cfg: CfgNode, tests: list[TestSet], keeper: Keeper) -> None:
-        self._cfg, self._tests, self._keeper = cfg, tests, keeper
+    def __init__(self, cfg: CfgNode, tests: list[TestSet], earlier: Mapping[str, Any]) -> None:
+        self._cfg, self._tests, self._folder, self._ends = cfg, tests, Path(cfg.OUTPUT_DIR), stage_ends(cfg)
+        # A stage that has been lengthened has no result yet.
+        self.results = {k: v for k, v in earlier.items() if k not in self._ends or v["iteration"] == self._ends[k]}
+
+    def before_train(self) -> None:
+        self._write()
+        self._reach(self.trainer.start_iter)
 
     def after_step(self) -> None:
-        self.reach(self.trainer.iter + 1)
+        self._reach(self.trainer.iter + 1)
 
-    def reach(self, step: int) -> None:
-        cfg, results = self._cfg, self._keeper.results
-        ends = {"burn_in": min(cfg.ISMT.BURN_IN_ITERS, cfg.SOLVER.MAX_ITER), "final": cfg.SOLVER.MAX_ITER}
-        names = [name for name, end in ends.items() if step == end]
-        if not self._tests or not (names or is_due(step, cfg.TEST.EVAL_PERIOD)):
+    def _reach(self, step: int) -> None:
+        trainer, results = self.trainer, self.results
+        names = [name for name, end in self._ends.items() if step == end]
+        if names or is_due(step, self._cfg.TEST.EVAL_PERIOD, trainer):
+            names.append("latest")
+        if not self._tests or all(results.get(name, {}).get("iteration") == step for name in names):
             return
-        metrics = score(self.trainer.model, cfg, self._tests, self._keeper.folder.path) | {"iteration": step}
-        self.trainer.scalars |= {f"bbox/{key}": value for key, value in metrics.items() if "AP" in key}
-        best = "best" not in results or metrics["AP"] > results["best"]["AP"]
-        results |= dict.fromkeys([*names, "latest", *(["best"] if best else [])], metrics)
-        if best:
-            self._keeper.save_model(self._keeper.folder.best, step)
-        self._keeper.save_results()
+        try:
+            metrics = score(trainer.model, self._cfg, self._tests, self._folder, trainer.stop) | {"iteration": step}
+        except Interrupted:  # saving cannot wait, and the resumed run will evaluate
+            trainer.stopping = True
+            return
+        trainer.scalars |= {f"bbox/{key}": value for key, value in metrics.items() if "AP" in key}
+        if "best" not in results or metrics["AP"] > results["best"]["AP"]:
+            names.append("best")
+        results |= dict.fromkeys(names, metrics)
+        self._write()
+
+    def _write(self) -> None:
+        on_main(partial(write_json, self._folder / "results.json", self.results))
 
 
 class Checkpoints(HookBase):
-    """Saves periodically, at each stage's end and when asked to stop; and fills the memory before it is first used."""
+    """Saves periodically, with each named model and when asked to stop; and fills the memory before its first use."""
 
-    def __init__(self, cfg: CfgNode, keeper: Keeper) -> None:
-        self._cfg, self._keeper = cfg, keeper
+    def __init__(self, cfg: CfgNode, digests: dict[str, str], results: Mapping[str, Any]) -> None:
+        self._cfg, self._folder, self._digests, self._results = cfg, RunFolder(cfg.OUTPUT_DIR), digests, results
         self._filled = False
         self._last_save = 0.0
+
+    def before_train(self) -> None:
+        self._reach(self.trainer.start_iter, due=False)
 
     def before_step(self) -> None:
         trainer = self.trainer
         if trainer.labeler is None or trainer.iter < self._cfg.ISMT.BURN_IN_ITERS or self._filled:
             return
         self._last_save = time.monotonic()
-        if trainer.labeler.fill(self._keeper.digests["unlabeled"], self._pause_fill):
-            self._keeper.save_memory(trainer.iter)
+        if trainer.labeler.fill(self._digests["unlabeled"], self._pause_fill):
+            on_main(partial(self._save_memory, trainer.iter))
         self._filled = True
+
+    def after_step(self) -> None:
+        step = self.trainer.iter + 1
+        self._reach(step, is_due(step, self._cfg.SOLVER.CHECKPOINT_PERIOD, self.trainer))
+
+    def _reach(self, step: int, due: bool) -> None:
+        folder, ends = self._folder, stage_ends(self._cfg)
+        best = self._results.get("best", {}).get("iteration")
+        models = {folder.best: best, folder.burn_in: ends["burn_in"], folder.final: ends["final"]}
+        named = [path for path, its_step in models.items() if its_step == step]
+        if due or named or self.trainer.stopping:
+            on_main(partial(self._save, step, named))
+        if self.trainer.stopping:
+            raise Interrupted(f"Saved step {step} in {folder.path}. Use --resume to go on.")
 
     def _pause_fill(self) -> None:
         overdue = time.monotonic() - self._last_save > SECONDS_BETWEEN_FILL_SAVES
         stop, overdue = map(any, zip(*all_gather((bool(self.trainer.stop), overdue)), strict=True))
         if stop or overdue:
-            self._keeper.save_memory(self.trainer.iter)
+            on_main(partial(self._save_memory, self.trainer.iter))
             self._last_save = time.monotonic()
         if stop:
-            raise Interrupted("Saved while filling the memory. Use --resume to go on.")
+            raise Interrupted(f"Saved in {self._folder.path} while filling the memory. Use --resume to go on.")
 
-    def after_step(self) -> None:
-        self.reach(self.trainer.iter + 1)
+    def _save(self, step: int, named: list[Path]) -> None:
+        """The snapshot, its checkpoint, then the named models: a kill leaves none of them without the ones before."""
+        trainer, cfg, folder = self.trainer, self._cfg, self._folder
+        weights = {name: value.cpu() for name, value in trainer.model.state_dict().items()}
+        if not all(value.isfinite().all() for value in weights.values()):
+            raise UserError(f"The weights are not finite at step {step}. Lower SOLVER.BASE_LR, then use --resume.")
+        model = {"model": weights, "config": cfg.dump(), "step": step, "iteration": step - 1}
+        model |= {"data_digest": self._digests, "results": self._results}
+        trainable = model | {"solver": trainer.solver.state_dict()}
+        if has_memory := trainer.labeler is not None and step >= cfg.ISMT.BURN_IN_ITERS:
+            self._save_memory(step)
+        save_checkpoint(folder.checkpoint(step), trainable | {"has_memory": has_memory})
+        for path in named:
+            save_checkpoint(path, trainable if path == folder.burn_in else model)
+        folder.prune(cfg.SOLVER.CHECKPOINTS_KEPT)
 
-    def reach(self, step: int) -> None:
-        cfg, trainer, keeper = self._cfg, self.trainer, self._keeper
-        ends_stage = step in (cfg.ISMT.BURN_IN_ITERS, cfg.SOLVER.MAX_ITER)
-        # A run that is skipping steps may be lost, so it must not push out the checkpoints from before.
-        periodic = is_due(step, cfg.SOLVER.CHECKPOINT_PERIOD) and not trainer.skipped_in_a_row
-        if ends_stage or periodic or trainer.stopping:
-            keeper.save_checkpoint(step)
-        self.publish(step)
-        if trainer.stopping and step < cfg.SOLVER.MAX_ITER:
-            raise Interrupted(f"Saved at step {step}. Use --resume to go on.")
-
-    def publish(self, step: int) -> None:
-        """Name a stage's last model. This follows its checkpoint, so a run resumed from that does it again."""
-        if step == self._cfg.ISMT.BURN_IN_ITERS:
-            self._keeper.save_model(self._keeper.folder.burn_in, step, solver=True)
-        if step == self._cfg.SOLVER.MAX_ITER:
-            self._keeper.save_model(self._keeper.folder.final, step)
+    def _save_memory(self, step: int) -> None:
+        with replacing(self._folder.memory(step)) as temporary:
+            self.trainer.labeler.curator.save(temporary)
 
 
-def is_due(step: int, period: int) -> bool:
-    return period > 0 and step % period == 0
+def is_due(step: int, period: int, trainer: Any) -> bool:
+    """Never while steps are being skipped: a model that may be lost must not push out the checkpoints before it."""
+    return step > 0 and period > 0 and step % period == 0 and not trainer.skipped_in_a_row

@@ -1,14 +1,14 @@
-"""Messages between a job's processes. They go over gloo, so that they never wait for a GPU."""
+"""Messages between a job's processes. Objects go over gloo, so that they never wait for a GPU."""
 
-import sqlite3
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
+import torch
 import torch.distributed as dist
 from detectron2.utils.comm import get_world_size, is_main_process
 
-from ismt.errors import UserError, explain
+from ismt.errors import EXPLAINABLE, UserError, explain
 
 T = TypeVar("T")
 
@@ -25,13 +25,21 @@ def all_gather(value: T) -> list[T]:
     return values
 
 
+def copy_from_main(tensors: list[torch.Tensor]) -> None:
+    """Give every rank the values of rank 0's vectors, in one message."""
+    if tensors and get_world_size() > 1:
+        joined = torch.cat(tensors)
+        dist.broadcast(joined, 0)
+        torch._foreach_copy_(tensors, joined.split([len(tensor) for tensor in tensors]))
+
+
 def on_main(work: Callable[[], T]) -> T:
     """Do the work on rank 0 alone. Every rank gets its result, or its error."""
     outcome: list[Any] = [None]
     if is_main_process():
         try:
             outcome = [work()]
-        except (UserError, OSError, sqlite3.OperationalError) as error:
+        except EXPLAINABLE as error:
             outcome = [UserError(explain(error))]
     if get_world_size() > 1:
         dist.broadcast_object_list(outcome, 0, _group())

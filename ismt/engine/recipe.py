@@ -74,5 +74,5 @@ def needed_zoom(labeled: Records, test_size: int) -> float:
         for r in sample
         for box in r["annotations"]
     ]
-    zoom = SMALLEST_BOX / (np.quantile(sizes, 0.25) * test_size) if sizes else 1
+    zoom = SMALLEST_BOX / (np.quantile(sizes, 0.25) * test_size) if sizes and test_size else 1
     return float(np.clip(round(zoom * 2) / 2, 1, 3))

@@ -8,7 +8,6 @@ from detectron2.utils.comm import get_world_size
 from ismt.config_checks import learns_from_unlabeled
 from ismt.engine.ranks import all_gather
 from ismt.errors import UserError
-from ismt.modeling.ema import live_statistics
 from ismt.modeling.meta_arch import InteractiveRCNN, Lesson
 
 
@@ -20,7 +19,7 @@ def rehearse(cfg: CfgNode, model: InteractiveRCNN) -> None:
     boxes = np.tile(np.array([0, 0, 16, 16, 0], np.float32), (20, 1))
     lessons = [Lesson(large, boxes)] * (cfg.SOLVER.IMS_PER_BATCH // processes // passes)
     lessons += [Lesson(large, boxes, [boxes] * heads if learns_from_unlabeled(cfg) else ())] * (unlabeled // passes)
-    statistics = [(buffer, buffer.clone()) for buffer in live_statistics(model)]
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
     fits = True
     try:
         # As much as gradients and the optimizer's moments will take.
@@ -39,7 +38,7 @@ def rehearse(cfg: CfgNode, model: InteractiveRCNN) -> None:
             "Raise SOLVER.MICRO_BATCHES, which keeps the batch, or lower the image size."
         )
     model.zero_grad()
-    for buffer, saved in statistics:
+    for buffer, saved in buffers:
         buffer.copy_(saved)
 
 

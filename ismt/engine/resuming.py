@@ -1,4 +1,4 @@
-"""Where a run starts: its folder's latest sound checkpoint, another run's burn-in, or plain weights."""
+"""Which checkpoint a run resumes from, and what may have changed since it was saved."""
 
 import logging
 from typing import Any
@@ -25,16 +25,19 @@ METHOD = ("ISMT.BURN_IN_ITERS", "ISMT.SUPERVISED_TWIN", "ISMT.FUSION")
 
 
 def latest_sound_step(folder: RunFolder) -> int | None:
-    """The latest step whose checkpoint and memory snapshot both read whole; None in a folder with no run."""
+    """The latest step whose checkpoint and memory snapshot both read whole; None in a folder with no model."""
     for step in folder.steps():
         try:
-            if load_checkpoint(folder.checkpoint(step))["has_memory"]:
+            checkpoint = load_checkpoint(folder.checkpoint(step))
+            if "has_memory" not in checkpoint:
+                raise UserError(f"{folder.checkpoint(step)} is not a checkpoint that ISMT can resume from.")
+            if checkpoint["has_memory"]:
                 Memory.open(folder.memory(step)).close()
         except DamagedFile as error:
             logger.warning("%s Trying the checkpoint before it.", error)
         else:
             return step
-    if folder.holds_run():
+    if folder.models():
         raise UserError(
             f"{folder.path} holds a run, but no sound checkpoint to resume from. "
             "Start in another folder, with MODEL.WEIGHTS set to one of its models if you like."
@@ -48,7 +51,7 @@ def changes(cfg: CfgNode, checkpoint: dict[str, Any]) -> dict[str, tuple[Any, An
     return {key: (then, now[key]) for key, then in flatten(stored_config(checkpoint["config"])) if then != now[key]}
 
 
-def check_resume(cfg: CfgNode, checkpoint: dict[str, Any], facts: dict[str, Any]) -> None:
+def check_resume(cfg: CfgNode, checkpoint: dict[str, Any], digests: dict[str, str]) -> None:
     """Refuse changes that the saved state cannot follow, and log the rest."""
     step, changed = checkpoint["step"], changes(cfg, checkpoint)
     burn_ins = changed.get("ISMT.BURN_IN_ITERS", (cfg.ISMT.BURN_IN_ITERS,))
@@ -57,7 +60,7 @@ def check_resume(cfg: CfgNode, checkpoint: dict[str, Any], facts: dict[str, Any]
         f"{key} was {then!r} and is now {now!r}" for key, (then, now) in changed.items() if key.startswith(fixed)
     ]
     for kind in ("labeled", "test"):
-        if checkpoint["data_digest"][kind] != facts["data_digest"][kind]:
+        if checkpoint["data_digest"][kind] != digests[kind]:
             conflicts.append(f"the {kind} images or their labels have changed")
     if step > cfg.SOLVER.MAX_ITER:
         conflicts.append(f"SOLVER.MAX_ITER is {cfg.SOLVER.MAX_ITER}, but {step} steps are done")
@@ -68,17 +71,5 @@ def check_resume(cfg: CfgNode, checkpoint: dict[str, Any], facts: dict[str, Any]
         )
     for key, (then, now) in changed.items():
         logger.info("Resuming with %s %r; it was %r.", key, now, then)
-    if learns_from_unlabeled(cfg) and checkpoint["data_digest"]["unlabeled"] != facts["data_digest"]["unlabeled"]:
+    if learns_from_unlabeled(cfg) and checkpoint["data_digest"]["unlabeled"] != digests["unlabeled"]:
         logger.info("The unlabeled images have changed. Those that remain keep their pseudo labels.")
-
-
-def continues_burn_in(cfg: CfgNode, file: dict[str, Any], facts: dict[str, Any]) -> bool:
-    """Whether starting weights are the end of the burn-in that this run would do, which it can then skip."""
-    if "format_version" not in file or file["step"] != cfg.ISMT.BURN_IN_ITERS:
-        return False
-    same_data = file["data_digest"]["labeled"] == facts["data_digest"]["labeled"]
-    return same_data and "ISMT.BURN_IN_ITERS" not in changes(cfg, file) and file["step"] <= cfg.SOLVER.MAX_ITER
-
-
-def same_structure(cfg: CfgNode, file: dict[str, Any]) -> bool:
-    return not any(key.startswith(STRUCTURE) for key in changes(cfg, file))

@@ -22,7 +22,8 @@ class Solver:
             if (parameters := [p for p in group["params"] if (p in body) == in_body])
         ]  # fmt: skip
         self._rates = [group["lr"] for group in groups]
-        self._parameters = [parameter for group in groups for parameter in group["params"]]
+        names = {parameter: name for name, parameter in model.named_parameters()}
+        self._parameters = {names[parameter]: parameter for group in groups for parameter in group["params"]}
         self.optimizer: torch.optim.Optimizer
         if solver.OPTIMIZER == "AdamW":
             self.optimizer = torch.optim.AdamW(groups, fused=True)
@@ -36,12 +37,12 @@ class Solver:
     def gradient_norm(self) -> torch.Tensor:
         """Call once a step, after the last backward pass. It is not finite if any gradient is not."""
         self.scaler.unscale_(self.optimizer)
-        return torch.stack(torch._foreach_norm([parameter.grad for parameter in self._parameters])).norm()
+        return torch.stack(torch._foreach_norm(self._gradients())).norm()
 
     def step(self, step: int, gradient_norm: float) -> None:
         clip = self._cfg.CLIP_GRADIENTS
         if clip.ENABLED and gradient_norm > clip.CLIP_VALUE:
-            torch._foreach_mul_([parameter.grad for parameter in self._parameters], clip.CLIP_VALUE / gradient_norm)
+            torch._foreach_mul_(self._gradients(), clip.CLIP_VALUE / gradient_norm)
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
             group["lr"] = rate * rate_factor(self._cfg, step)
         self.optimizer.step()
@@ -51,13 +52,21 @@ class Solver:
         self.optimizer.zero_grad()
 
     def state_dict(self) -> dict[str, dict]:
-        return {"moments": self.optimizer.state_dict()["state"], "scaler": self.scaler.state_dict()}
+        """By name, because a change of weight decay or of rates regroups the parameters."""
+        moments = {name: self.optimizer.state.get(parameter, {}) for name, parameter in self._parameters.items()}
+        return {"moments": moments, "scaler": self.scaler.state_dict()}
 
     def load_state_dict(self, state: dict[str, dict]) -> None:
         """Rates and weight decay stay the config's."""
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state["moments"]})
+        moments = dict(enumerate(state["moments"][name] for name in self._parameters))
+        self.optimizer.load_state_dict(
+            {**self.optimizer.state_dict(), "state": {k: v for k, v in moments.items() if v}}
+        )
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
+
+    def _gradients(self) -> list[torch.Tensor]:
+        return [parameter.grad for parameter in self._parameters.values() if parameter.grad is not None]
 
 
 def rate_factor(solver: CfgNode, step: int) -> float:

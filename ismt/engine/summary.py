@@ -8,6 +8,7 @@ from ismt.report.findings import NOISE_AP, findings
 from ismt.report.page import write_report
 from ismt.report.run import Run
 from ismt.report.verdict import verdict
+from ismt.storage.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ def conclude(folder: Path) -> None:
     lines += [
         f"Next, open {folder / 'report.html'}, or run:",
         f"  ismt predict {run} PHOTOS",
-        *([f"  ismt labels {run} --output labels.json"] if any(folder.glob("memory_*.sqlite")) else []),
+        *([f"  ismt labels {run} --output labels.json"] if RunFolder(folder).snapshots() else []),
         f"  ismt export {run}",
     ]
     logger.info("%s", "\n".join(lines))

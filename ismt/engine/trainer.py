@@ -15,9 +15,10 @@ from detectron2.utils.comm import get_rank, get_world_size
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from ismt.config_checks import stage_ends
 from ismt.data.loader import Batch
 from ismt.engine.labelling import PseudoLabeler
-from ismt.engine.ranks import all_gather
+from ismt.engine.ranks import all_gather, copy_from_main
 from ismt.engine.solver import Solver
 from ismt.engine.stopping import StopRequest
 from ismt.errors import UserError
@@ -77,6 +78,7 @@ class Trainer(TrainerBase):
         outcome = Outcome(np.reshape(terms, (2, -1)), norm, sum(map(bool, labeled)), batch.problems, bool(self.stop))
         if sound := self._judge(all_gather(outcome), bool(unlabeled)):
             self.solver.step(self.iter, norm)
+            copy_from_main(self._statistics)  # which are the ones that a checkpoint holds
             # During the burn-in a teacher is a copy of its student.
             self.model.move_teachers(self.cfg.ISMT.EMA_DECAY if self.iter >= self.cfg.ISMT.BURN_IN_ITERS else 0)
         elif statistics:
@@ -122,7 +124,8 @@ class Trainer(TrainerBase):
     def _skip(self, cause: str, remedy: str) -> bool:
         self.skipped_in_a_row += 1
         logger.warning("Skipped step %d: %s.", self.iter, cause)
-        last = self.iter + 1 == self.max_iter
+        # The next save must not pass off a lost model as a stage's result.
+        last = self.iter + 1 in stage_ends(self.cfg).values()
         if self.skipped_in_a_row >= (2 if last else MAX_SKIPPED_STEPS):
             raise UserError(
                 f"Stopped at step {self.iter}: {cause}, {self.skipped_in_a_row} times in a row. "

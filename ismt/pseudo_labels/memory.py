@@ -1,22 +1,24 @@
 """The pseudo-label memory: one SQLite file with each teacher's labels for each image. See docs/formats.md."""
 
 import json
+import shutil
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ismt.errors import DamagedFile, UserError
+from ismt.errors import DamagedFile, check_version
 
 FORMAT_VERSION = 1
 SCHEMA = f"""
 PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE images (key TEXT PRIMARY KEY, about TEXT NOT NULL, labels BLOB NOT NULL, checksum INTEGER NOT NULL);
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL, checksum INTEGER NOT NULL);
+CREATE TABLE images (key BLOB PRIMARY KEY, about TEXT NOT NULL, labels BLOB NOT NULL, checksum INTEGER NOT NULL);
 """
 
 
@@ -41,6 +43,16 @@ def unpack(blob: bytes) -> list[np.ndarray]:
     return np.split(labels, np.frombuffer(blob, "<i4", teachers, 4).cumsum()[:-1])
 
 
+def sealed(*fields: bytes | str) -> tuple[bytes | str | int, ...]:
+    """A row: these fields, and their checksum."""
+    return *fields, zlib.crc32(b"".join(field.encode() if isinstance(field, str) else field for field in fields))
+
+
+def encoded(key: str) -> bytes:
+    """Keys are stored as bytes, because a file's name need not be valid UTF-8."""
+    return key.encode(errors="surrogateescape")
+
+
 class Memory:
     """One process at a time uses a file, so it takes no locks, which network file systems get wrong."""
 
@@ -51,30 +63,28 @@ class Memory:
     def open(cls, snapshot: Path) -> Self:
         """A snapshot, for reading, after a check of every row."""
         try:
-            memory = cls(sqlite3.connect(f"{snapshot.absolute().as_uri()}?immutable=1&mode=ro", uri=True))
-            (version,) = memory._db.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise UserError(
-                    f"{snapshot} has format version {version}, but this ISMT reads up to {FORMAT_VERSION}. Upgrade ISMT."
-                )
-            rows = memory._db.execute("SELECT labels, checksum FROM images")
-            intact = all(zlib.crc32(labels) == checksum for labels, checksum in rows)
-            if not intact or memory._db.execute("PRAGMA quick_check").fetchone() != ("ok",):
-                raise DamagedFile(f"{snapshot} is damaged: its contents do not match their checksums.")
-        except sqlite3.DatabaseError as error:
+            with ExitStack() as on_failure:
+                db = on_failure.enter_context(closing(_read_only(snapshot)))
+                check_version(snapshot, db.execute("PRAGMA user_version").fetchone()[0], FORMAT_VERSION)
+                rows = chain(db.execute("SELECT * FROM facts"), db.execute("SELECT * FROM images"))
+                intact = all(row == sealed(*row[:-1]) for row in rows)
+                if not intact or db.execute("PRAGMA integrity_check").fetchone() != ("ok",):
+                    raise DamagedFile(f"{snapshot} is damaged: its contents do not match their checksums.")
+                on_failure.pop_all()
+        except (sqlite3.DatabaseError, TypeError, UnicodeError) as error:
             raise DamagedFile(f"{snapshot} is missing or damaged: {error}.") from error
-        return memory
+        return cls(db)
 
     @classmethod
-    def create(cls, path: Path, snapshot: "Memory | None" = None) -> Self:
-        """A working copy, empty or from a snapshot. It is never opened again, so it needs no journal."""
+    def create(cls, path: Path, snapshot: Path | None = None) -> Self:
+        """A working copy, empty or of a snapshot that `open` accepts. It is never reopened, so it has no journal."""
         path.unlink(missing_ok=True)
-        memory = cls(_connect(path))
+        if snapshot is not None:
+            shutil.copyfile(snapshot, path)
+        db = _connect(path)
         if snapshot is None:
-            memory._db.executescript(SCHEMA)
-        else:
-            snapshot._db.backup(memory._db)
-        return memory
+            db.executescript(SCHEMA)
+        return cls(db)
 
     def save(self, path: Path) -> None:
         self._db.commit()
@@ -85,24 +95,22 @@ class Memory:
         self._db.close()
 
     def read(self, key: str) -> list[np.ndarray] | None:
-        row = self._db.execute("SELECT labels FROM images WHERE key = ?", (key,)).fetchone()
+        row = self._db.execute("SELECT labels FROM images WHERE key = ?", (encoded(key),)).fetchone()
         return unpack(row[0]) if row else None
 
     def write(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            labels = pack(entry.labels)
-            self._db.execute(
-                "INSERT INTO images VALUES (?1, ?2, ?3, ?4) "
-                "ON CONFLICT (key) DO UPDATE SET about = ?2, labels = ?3, checksum = ?4",
-                (entry.key, json.dumps(entry[1:-1]), labels, zlib.crc32(labels)),
-            )
+        self._db.executemany(
+            "INSERT INTO images VALUES (?, ?, ?, ?) ON CONFLICT (key) "
+            "DO UPDATE SET about = excluded.about, labels = excluded.labels, checksum = excluded.checksum",
+            (sealed(encoded(entry.key), json.dumps(entry[1:-1]), pack(entry.labels)) for entry in entries),
+        )
 
     def keep_only(self, keys: set[str]) -> None:
-        self._db.create_function("kept", 1, keys.__contains__)
+        self._db.create_function("kept", 1, set(map(encoded, keys)).__contains__)
         self._db.execute("DELETE FROM images WHERE NOT kept(key)")
 
     def __contains__(self, key: str) -> bool:
-        return self._db.execute("SELECT 1 FROM images WHERE key = ?", (key,)).fetchone() is not None
+        return self._db.execute("SELECT 1 FROM images WHERE key = ?", (encoded(key),)).fetchone() is not None
 
     def __len__(self) -> int:
         return self._db.execute("SELECT count(*) FROM images").fetchone()[0]
@@ -110,14 +118,20 @@ class Memory:
     def __iter__(self) -> Iterator[Entry]:
         """Every entry, in the order of the keys, one at a time."""
         for key, about, labels in self._db.execute("SELECT key, about, labels FROM images ORDER BY key"):
-            yield Entry._make([key, *json.loads(about), unpack(labels)])
+            yield Entry._make([key.decode(errors="surrogateescape"), *json.loads(about), unpack(labels)])
 
     def fact(self, name: str) -> Any:
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return json.loads(row[0]) if row else None
 
     def set_facts(self, **facts: Any) -> None:
-        self._db.executemany("REPLACE INTO facts VALUES (?, ?)", [(k, json.dumps(v)) for k, v in facts.items()])
+        self._db.executemany(
+            "REPLACE INTO facts VALUES (?, ?, ?)", [sealed(k, json.dumps(v)) for k, v in facts.items()]
+        )
+
+
+def _read_only(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1&mode=ro", uri=True)
 
 
 def _connect(path: Path) -> sqlite3.Connection:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ismt.errors import DamagedFile, UserError
+from ismt.errors import DamagedFile, UserError, check_version
 from ismt.storage.files import replacing
 
 FORMAT_VERSION = 1
@@ -39,8 +39,5 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
         raise DamagedFile(f"{path} is damaged or incomplete.") from error
     if not isinstance(contents, dict):
         raise UserError(f"{path} holds no named weights.")
-    if (version := contents.get("format_version", 0)) > FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format version {version}, but this ISMT reads up to {FORMAT_VERSION}. Upgrade ISMT."
-        )
+    check_version(path, contents.get("format_version", 0), FORMAT_VERSION)
     return contents

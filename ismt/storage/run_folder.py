@@ -1,11 +1,12 @@
 """The files of one run. See docs/formats.md."""
 
-import errno
 import fcntl
 import itertools
 import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
 from ismt.errors import UserError
 
@@ -21,7 +22,6 @@ class RunFolder:
         self.best = self.path / "model_best.pth"
         self.final = self.path / "model_final.pth"
         self.working_memory = self.path / ".memory.sqlite"
-        self._lock: IO[str] | None = None
 
     def checkpoint(self, step: int) -> Path:
         return self.path / f"model_{step:07d}.pth"
@@ -31,37 +31,49 @@ class RunFolder:
 
     def steps(self) -> list[int]:
         """The steps that have a checkpoint, latest first."""
-        names = (path.stem.removeprefix("model_") for path in self.path.glob("model_*.pth"))
-        return sorted((int(name) for name in names if name.isdigit()), reverse=True)
+        found = (re.fullmatch(r"model_([0-9]{7,})", path.stem) for path in self.models())
+        return sorted((int(match[1]) for match in found if match), reverse=True)
+
+    def models(self) -> list[Path]:
+        return list(self.path.glob("model_*.pth"))
+
+    def snapshots(self) -> list[Path]:
+        return list(self.path.glob("memory_*.sqlite"))
 
     def holds_run(self) -> bool:
-        return any(self.path.glob("model_*.pth")) or any(self.path.glob("memory_*.sqlite"))
+        return bool(self.models() or self.snapshots())
 
-    def lock(self) -> None:
-        """Claim the folder until `unlock`, or until this process ends, however it ends."""
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Claim the folder. The claim also ends with this process, however that ends."""
+        if self.path.is_file():
+            raise UserError(f"The output folder {self.path} is a file.")
         self.path.mkdir(parents=True, exist_ok=True)
-        self._lock = (self.path / ".lock").open("a")
-        try:
-            # Unlike flock, this lock is not inherited by loader workers, which can outlive a killed job.
-            fcntl.lockf(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno in (errno.EACCES, errno.EAGAIN):
+        with (self.path / ".lock").open("a") as lock:
+            try:
+                # Unlike flock, this lock is not inherited by loader workers, which can outlive a killed job.
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
                 raise UserError(f"Another job is running in {self.path}. Wait for it, or use another folder.") from None
-            logger.warning("%s cannot be locked (%s). Never start two jobs in it.", self.path, error.strerror)
+            except OSError as error:
+                logger.warning("%s cannot be locked (%s). Never start two jobs in it.", self.path, error.strerror)
+            yield
 
-    def unlock(self) -> None:
-        if self._lock is not None:
-            self._lock.close()
+    def rewind(self, start: int) -> None:
+        """Before going on from `start`: delete half-written files, and set aside the later steps, which are damaged."""
+        for path in self.path.glob(".*.partial"):
+            path.unlink()
+        later = [file for step in self.steps() if step > start for file in (self.checkpoint(step), self.memory(step))]
+        for path in filter(Path.exists, later):
+            path.rename(f"{path}.damaged")
 
-    def prune(self, latest: int, kept: int) -> None:
-        """Delete all but `kept` checkpoints up to `latest`, and their snapshots."""
-        steps = [step for step in self.steps() if step <= latest][:kept]
-        for step in self.steps():
-            if step < steps[-1]:
-                self.checkpoint(step).unlink()
-        for snapshot in self.path.glob("memory_*.sqlite"):
-            if snapshot.name < self.memory(steps[-1]).name:
-                snapshot.unlink()
+    def prune(self, kept: int) -> None:
+        """Delete all but the latest checkpoints and their snapshots."""
+        steps = self.steps()
+        for step in steps[kept:]:
+            self.checkpoint(step).unlink()
+        for snapshot in set(self.path.glob("memory_" + "[0-9]" * 7 + ".sqlite")) - set(map(self.memory, steps[:kept])):
+            snapshot.unlink()
 
 
 def new_folder(stem: Path, first: int) -> Path:
