@@ -1,14 +1,16 @@
 """What `ismt check` prints: each set's counts and classes, and every problem with its file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 from tqdm import tqdm
 
 from ismt.data.catalog import all_splits, image_roots, read_checked
 from ismt.data.classes import adopt_classes
-from ismt.data.copies import CopyFinder
+from ismt.data.copies import CopyFinder, describe
 from ismt.data.dataset import Dataset, Problem, Request, by_kind
 from ismt.data.formats import is_for_testing
 from ismt.data.images import read_image
@@ -18,46 +20,50 @@ from ismt.errors import UserError
 _DECODERS = 4
 
 
+class _Split(NamedTuple):
+    title: str
+    for_testing: bool
+    content: Dataset | UserError
+
+
 def check(paths: list[str], image_root: str = "") -> tuple[str, bool]:
     """The report on every split of every path, and whether the data is fit to train on. All images are decoded."""
     request = Request(roots=image_roots(image_root))
     lines: list[str] = []
     problems: list[Problem] = []
-    labeled: list[Dataset] = []
+    train: list[Dataset] = []
+    tests: list[Dataset] = []
     unlabeled: list[Dataset] = []
-    for title, result in (entry for path in paths for entry in _read(path, request)):
-        if isinstance(result, Problem):
-            own = [result]
+    for title, for_testing, content in (split for path in paths for split in _read(path, request)):
+        if isinstance(content, UserError):
+            own = [Problem("Cannot be read", str(content), fatal=True)]
             lines.append(title)
         else:
-            own = result.problems + _content_problems(result)
-            lines += [f"{title}: {result.format}", *_counts(result)]
-            # The first labeled set that is not for testing gives the classes, as in training.
-            group = labeled if _has_labels(result) else unlabeled
-            group.append(result)
+            own = content.problems + _content_problems(content)
+            lines += [f"{title}: {content.format}", *_counts(content)]
+            (unlabeled if not _has_labels(content) else tests if for_testing else train).append(content)
         lines += [*_listed(own), ""]
         problems += own
-    labeled.sort(key=lambda dataset: is_for_testing(dataset.source.rpartition("/")[2]))
-    if shared := _conflicts(labeled) + _overlaps(labeled, unlabeled):
+    if shared := _conflicts(train + tests) + _overlaps(train, tests, unlabeled):
         lines += ["Between the sets", *_listed(shared), ""]
     errors = sum(problem.fatal for problem in problems + shared)
     warnings = len(problems + shared) - errors
-    lines.append(f"{'Not fit' if errors else 'Fit'} to train on: {errors} errors, {warnings} warnings.")
+    lines.append(f"{'Not fit' if errors else 'Fit'} to train on. Errors: {errors}. Warnings: {warnings}.")
     return "\n".join(lines).encode(errors="backslashreplace").decode(), not errors
 
 
-def _read(path: str, request: Request) -> Iterator[tuple[str, Dataset | Problem]]:
+def _read(path: str, request: Request) -> Iterator[_Split]:
     try:
         splits = all_splits(path)
     except UserError as error:
-        yield path, Problem("Cannot be read", str(error), fatal=True)
+        yield _Split(path, False, error)
         return
     for name, reader in splits.items():
         title = f"{path} ({name})" if name else path
         try:
-            yield title, read_checked(reader, request)
+            yield _Split(title, is_for_testing(name or Path(path).name), read_checked(reader, request))
         except UserError as error:
-            yield title, Problem("Cannot be read", str(error), fatal=True)
+            yield _Split(title, False, error)
 
 
 def _has_labels(dataset: Dataset) -> bool:
@@ -107,18 +113,21 @@ def _conflicts(labeled: list[Dataset]) -> list[Problem]:
     return problems
 
 
-def _overlaps(labeled: list[Dataset], unlabeled: list[Dataset]) -> list[Problem]:
+def _overlaps(train: list[Dataset], tests: list[Dataset], unlabeled: list[Dataset]) -> list[Problem]:
+    """Any labeled set may be meant for testing, whatever its name. Two test sets may share images."""
     finder = CopyFinder()
+
+    def shared(dataset: Dataset, others: list[Dataset]) -> Iterable[str]:
+        originals = (record["file_name"] for other in others for record in other.records)
+        copies = finder.find((record["file_name"] for record in dataset.records), originals)
+        return describe(copies)
+
     problems = []
-    earlier: list[str] = []
-    for position, dataset in enumerate(labeled + unlabeled):
-        has_labels = position < len(labeled)
-        kind = "Images in two labeled sets" if has_labels else "Unlabeled images left out for being in a labeled set"
-        files = [record["file_name"] for record in dataset.records]
-        for file, original in finder.find(files, earlier).items():
-            problems.append(Problem(kind, file if file == original else f"{file} = {original}", has_labels))
-        if has_labels:
-            earlier += [file for file in files if file not in dataset.unannotated]
+    for position, dataset in enumerate(train + tests):
+        problems += [Problem("Images in two labeled sets", where, True) for where in shared(dataset, train[:position])]
+    for dataset in unlabeled:
+        kind = "Unlabeled images that are also in a labeled set"
+        problems += [Problem(kind, where) for where in shared(dataset, train + tests)]
     return problems
 
 

@@ -38,6 +38,10 @@ class CopyFinder:
             return None
 
 
+def describe(copies: dict[str, str]) -> list[str]:
+    return [file if file == original else f"{file} = {original}" for file, original in copies.items()]
+
+
 def _match(files: list[str], originals: list[str], trait: Callable[[str], Hashable]) -> dict[str, str]:
     """A trait that is 0 or None, as for an empty or unreadable file, matches nothing."""
     if not files or not originals:

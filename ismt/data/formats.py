@@ -10,7 +10,7 @@ from ismt.data.coco import is_coco, read_coco
 from ismt.data.dataset import Dataset, Request
 from ismt.data.images import list_images
 from ismt.data.unlabeled import read_folder, read_list
-from ismt.data.voc import read_voc, read_voc_split
+from ismt.data.voc import is_voc, read_voc, read_voc_split
 from ismt.data.yolo import is_label_file, read_yolo
 from ismt.data.yolo_config import config_in, image_and_label_folders, read_config
 from ismt.errors import UserError
@@ -140,7 +140,8 @@ def _undivided(folder: Path) -> Reader | None:
     label_folder = image_and_label_folders(folder)[1]
     voc_folder = next(folder.glob("[aA]nnotations/"), folder)
     files = [file for file in list_images(voc_folder)[1] if not file.name.startswith(".")]
-    if xml := [file for file in files if file.suffix.lower() == ".xml"]:
+    if any(map(is_voc, files)):
+        xml = [file for file in files if file.suffix.lower() == ".xml"]
         return _if_one_split(folder, files, partial(read_voc, voc_folder, xml))
     files = list_images(label_folder)[1]
     if any(map(is_label_file, files)):

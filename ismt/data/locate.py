@@ -28,6 +28,8 @@ def locate(names: Sequence[str], folders: Sequence[Path], roots: Sequence[Path] 
             found = sum(finder.find(place, name) is not None for name in sample)
             if found > best[0]:
                 best = (found, place, names)
+            if found == len(sample):
+                break
         shorter = [name.split("/", 1)[-1] for name in names]
         if best[0] == len(sample) or shorter == names or len(set(shorter)) < len(set(names)):
             break

@@ -14,7 +14,7 @@ from ismt.data import voc
 from ismt.data.builtin import BUILTIN
 from ismt.data.catalog import image_roots, load_dataset
 from ismt.data.classes import adopt_classes
-from ismt.data.copies import CopyFinder
+from ismt.data.copies import CopyFinder, describe
 from ismt.data.dataset import Dataset, Problem, Record, stop_if_fatal, summarize
 from ismt.data.folds import hold_out, stac_fold
 from ismt.data.formats import Role
@@ -86,9 +86,11 @@ def load_splits(cfg: CfgNode) -> Splits:
     labeled = _without_unannotated(labeled, train, extra, problems)
     stop_if_fatal([*quick_problems(labeled), *quick_problems(tested)])
 
+    leaked = finder.find(_files(labeled + hidden), _files(tested))
     # Copies across a hold-out, or between a benchmark's own sets, are not the user's to put right.
-    tolerant = held_out or {*settings.TRAIN, *settings.TEST} <= BUILTIN.keys()
-    leaked = _leaked(labeled + hidden, tested, finder, tolerant)
+    if not (held_out or {*settings.TRAIN, *settings.TEST} <= BUILTIN.keys()):
+        kind = "The labeled and test sets overlap, so AP would mislead. Images in both"
+        stop_if_fatal(Problem(kind, where, fatal=True) for where in describe(leaked))
     labeled = _leave_out(labeled, leaked, "Labeled images left out as copies of test images", problems)
     unlabeled = _usable_unlabeled(unlabeled, labeled, tested, finder, problems)
     if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
@@ -141,6 +143,8 @@ def _load(settings: CfgNode, role: Role, limit: int | None = None) -> list[Datas
             roots += tuple(filter(Path.is_dir, map(absolute, settings.UNLABELED)))
         dataset = load_dataset(entry, role, roots)
         stop_if_fatal(dataset.problems)
+        if role == "unlabeled" and not dataset.records:
+            dataset.report("Unlabeled sets with no image", entry)
         if role != "unlabeled" and not any(record.get("annotations") for record in dataset.records):
             _refuse_or_accept_background(dataset, entry, role, position)
         _assign_keys(dataset.records, f"{role}{position + 1}" if position else role)
@@ -172,6 +176,11 @@ def _take_hold_out(dataset: Dataset, share: float) -> Dataset:
     """Move images out of the first labeled set. Sets added later, perhaps model-labelled, leave the choice alone."""
     names = hold_out([r["name"] for r in dataset.records if r["file_name"] not in dataset.unannotated], share)
     test = replace(dataset, records=[record for record in dataset.records if record["name"] in names])
+    if not any(map(_has_objects, test.records)):
+        raise UserError(
+            f"The {len(names)} images held out of {dataset.source} have no box to test on. "
+            "Give a test set, or raise DATASETS.HOLD_OUT."
+        )
     dataset.records = [record for record in dataset.records if record["name"] not in names]
     return test
 
@@ -198,16 +207,6 @@ def _without_unannotated(
     kind = "Images with no label file, taken as background"
     problems.extend(Problem(kind, file) for file in _files(labeled) if file in unannotated)
     return labeled
-
-
-def _leaked(train: list[Record], tested: list[Record], finder: CopyFinder, tolerant: bool) -> dict[str, str]:
-    copies = finder.find(_files(train), _files(tested))
-    stop_if_fatal(
-        Problem("The labeled and test sets overlap, so AP would mislead. Images in both", where, fatal=True)
-        for file, original in copies.items()
-        if (where := file if file == original else f"{file} = {original}") and not tolerant
-    )
-    return copies
 
 
 def _usable_unlabeled(

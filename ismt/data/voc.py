@@ -31,6 +31,14 @@ class _File(NamedTuple):
     objects: list[tuple[str, Box]]
 
 
+def is_voc(path: Path) -> bool:
+    """A quick look, to tell annotation files from the other XML files in a folder."""
+    if path.suffix.lower() != ".xml" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b"<annotation" in file.read(4096)
+
+
 def read_voc_split(split: Path, request: Request) -> Dataset:
     """The images that a file such as ImageSets/Main/trainval.txt lists."""
     folder = split.parents[2] / "Annotations"

@@ -1,7 +1,7 @@
 """YOLO labels: a text file for each image, with one object a line, in fractions of the image's size."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,22 +71,26 @@ def _pairs(source: Path, request: Request, dataset: Dataset) -> Iterator[_Pair]:
         yield from _folder_pairs(*image_and_label_folders(source), request)
 
 
-def _folder_pairs(image_folder: Path, label_folder: Path, request: Request) -> Iterator[_Pair]:
-    """Every image of the folder. If it has none, every label file, with its image from the user's roots."""
+def _folder_pairs(image_folder: Path, label_folder: Path, request: Request) -> Iterable[_Pair]:
+    """Every image of the folder, and every label file, whose image may be in one of the user's roots."""
     images = list_images(image_folder)[0] if image_folder.is_dir() else []
     files = [file for file in list_images(label_folder)[1] if file.suffix.lower() == ".txt"]
     labels = {_stem(file, label_folder): file for file in files if not file.name.startswith(".")}
-    stems = [_stem(image, image_folder) for image in images]
-    for image, stem in zip(images, stems, strict=True):
-        yield _Pair(image.relative_to(image_folder).as_posix(), str(image), labels.get(stem))
-    paired = set(stems)
+    pairs = {}
+    for image in images:
+        name = image.relative_to(image_folder).as_posix()
+        pairs[str(image)] = _Pair(name, str(image), labels.get(name) or labels.get(_stem(image, image_folder)))
+    paired = {pair.label for pair in pairs.values()}
     alone = [
         stem
         for stem, file in labels.items()
-        if stem not in paired and (is_label_file(file) or (not images and not read_text(file).strip()))
+        if file not in paired and (is_label_file(file) or (not images and not read_text(file).strip()))
     ]
     for stem, found in zip(alone, locate(alone, [image_folder], request.roots), strict=True):
-        yield _Pair(Path(stem).with_name(Path(found).name).as_posix(), found, labels[stem])
+        if found in pairs and pairs[found].label:
+            raise UserError(f"{pairs[found].label} and {labels[stem]} both seem to be the labels of {found}.")
+        pairs[found] = _Pair(Path(stem).with_name(Path(found).name).as_posix(), found, labels[stem])
+    return pairs.values()
 
 
 def _stem(file: Path, folder: Path) -> str:

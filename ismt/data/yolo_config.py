@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import yaml
 
@@ -113,12 +113,15 @@ def _name_list(path: Path) -> dict[int, str]:
 
 
 def _resolve(name: str, folder: Path, root: str = "") -> Path | None:
-    """Leading folders are dropped until the path exists: Roboflow adds `../`, CVAT `data/`, and datasets move."""
-    parts = name.replace("\\", "/").split("/")
-    # The last is where Ultralytics looks by default.
-    bases = (folder / Path(root).expanduser(), folder, folder.parent / root, folder.parent / "datasets" / root)
-    places = [base / "/".join(parts[start:]) for start in range(len(parts)) for base in bases[: 2 if start else 4]]
-    if parts[0] == "..":  # The folder above may hold another export.
-        places.insert(0, folder.joinpath(*parts[1:]))
-    paths = map(absolute, places)
-    return next((path for path in paths if path.exists() or twin(path, "images", "labels").is_dir()), None)
+    """Find what a config in `folder` names, or else the labels of those images. `root` is its `path` entry."""
+    path = Path(name.replace("\\", "/")).expanduser()
+    bases = [folder / Path(root).expanduser(), folder]
+    if root:  # Ultralytics also looks in a folder of datasets.
+        bases += [folder.parent / root, folder.parent / "datasets" / root]
+    places = [base / path for base in bases]
+    if path.parts[:1] in (("..",), ("data",)):  # Roboflow and CVAT add these to what lies beside the config.
+        places.insert(0 if path.parts[0] == ".." else len(places), folder.joinpath(*path.parts[1:]))
+    elif PureWindowsPath(path).root:  # Perhaps a path on the machine that the dataset came from.
+        places += [folder.joinpath(*path.parts[start:]) for start in range(1, len(path.parts))]
+    found = map(absolute, places)
+    return next((place for place in found if place.exists() or twin(place, "images", "labels").is_dir()), None)
