@@ -14,7 +14,7 @@ from ismt.data.images import UnreadableImage, read_image
 
 
 class Placement(NamedTuple):
-    """Where the original image lies in a view: view point = original point × scale + shift. A flip is a negative scale."""
+    """Where the original lies in a view: view point = original point × scale + shift. A flip is a negative scale."""
 
     scale: np.ndarray  # x, y
     shift: np.ndarray
@@ -120,7 +120,7 @@ class ZoomedResize(T.ResizeShortestEdge):
         if self.zoom <= 1:
             return resize
         window = np.maximum([usual.new_w, usual.new_h], 1)
-        return resize + T.CropTransform(*np.random.randint([width, height] - window + 1), *window)
+        return T.TransformList([resize, T.CropTransform(*np.random.randint([width, height] - window + 1), *window)])
 
 
 def blend(first: np.ndarray, second: np.ndarray) -> np.ndarray:

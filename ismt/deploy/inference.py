@@ -1,6 +1,8 @@
 """Running the teachers over many images, for the memory, for evaluation and for users alike."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from typing import NamedTuple
@@ -22,13 +24,24 @@ class Detected(NamedTuple):
 
 
 def choose_device(name: str) -> torch.device:
+    """The device of that name, made ready."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name.partition(":")[0] not in ("cpu", "cuda"):
         raise UserError(f"The device must be auto, cpu or cuda, not {name}.")
     if name != "cpu" and not torch.cuda.is_available():
         raise UserError(f"The device is set to {name}, but PyTorch finds no CUDA device.")
+    if name == "cpu":
+        keep_freed_memory()
     return torch.device(name)
+
+
+def keep_freed_memory() -> None:
+    """glibc returns each large tensor's pages to the kernel, and the next step then faults them all in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 def loader_workers(cfg: CfgNode, device: torch.device) -> int:

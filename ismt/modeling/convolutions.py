@@ -1,23 +1,53 @@
-"""Convolutions that give the stock results with less work."""
+"""Convolutions that give the stock results with less work. Each choice depends on shapes alone, so runs repeat."""
 
+import torch
 import torch.nn.functional as F
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
 from torch import Tensor, nn
 
+from ismt.modeling.winograd import WinogradConvolution
 
-class FoldedConv2d(Conv2d):
-    """A convolution that applies its FrozenBN to its weights, and so saves passes over its output."""
 
+class QuickConv2d(Conv2d):
     def forward(self, x: Tensor) -> Tensor:
+        if isinstance(self.norm, FrozenBatchNorm2d) and self.bias is None:
+            y = self._convolve_and_normalize(x)
+        else:
+            y = self._convolve(x, self.weight, self.bias)
+            y = y if self.norm is None else self.norm(y)
+        return y if self.activation is None else self.activation(y)
+
+    def _convolve_and_normalize(self, x: Tensor) -> Tensor:
+        """FrozenBN is a scale and a shift. Scale the weights or the output, whichever is smaller."""
         scale = self.norm.weight * (self.norm.running_var + self.norm.eps).rsqrt()
-        bias = self.norm.bias - self.norm.running_mean * scale
-        return F.conv2d(
-            x, self.weight * scale.view(-1, 1, 1, 1), bias, self.stride, self.padding, self.dilation, self.groups
-        )
+        shift = self.norm.bias - self.norm.running_mean * scale
+        if x.numel() // self.in_channels // self.stride[0] ** 2 > self.weight.numel() // self.out_channels:
+            return self._convolve(x, self.weight * scale.view(-1, 1, 1, 1), shift)
+        y = self._convolve(x, self.weight, None)
+        return torch.addcmul(shift.view(-1, 1, 1), y, scale.view(-1, 1, 1)).to(y.dtype)
+
+    def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if tile := self._winograd_tile(x):
+            return WinogradConvolution.apply(x, weight, bias, tile)
+        return F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
+
+    def _winograd_tile(self, x: Tensor) -> int | None:
+        """The tile size at which Winograd's method beats the CPU's direct fp32 kernel, if there is one.
+
+        Its transforms must be small beside its products: that takes many channels, and many tiles for each weight.
+        The direct kernel is slowest backward, so less of both will do in training.
+        """
+        plain = (self.kernel_size, self.stride, self.padding, self.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
+        if not plain or self.groups > 1 or x.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
+            return None
+        channels, cells = min(self.in_channels, self.out_channels), x.numel() // self.in_channels
+        if torch.is_grad_enabled() and self.weight.requires_grad:
+            return None if channels < 64 or cells < channels / 4 else 4 if cells >= 3 * channels else 2
+        return 4 if channels >= 96 and cells >= max(1024, 4 * channels) else None
 
 
 def speed_up_convolutions(model: nn.Module) -> None:
     """Change convolutions' classes in place, so that parameter names stay the stock ones."""
     for module in model.modules():
-        if type(module) is Conv2d and isinstance(module.norm, FrozenBatchNorm2d) and module.activation is None:
-            module.__class__ = FoldedConv2d
+        if type(module) is Conv2d:
+            module.__class__ = QuickConv2d

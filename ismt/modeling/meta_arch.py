@@ -91,7 +91,9 @@ class InteractiveRCNN(GeneralizedRCNN):
         groups = group([lesson.image for lesson in batched_inputs], lambda height, width: height > width)
         with autocast(self.device, DTYPES[self.precision]):
             losses = [self._losses([batched_inputs[i] for i in members]) for members in groups]
-        return torch.cat(losses)[torch.from_numpy(np.argsort(sum(groups, []))).to(self.device, non_blocking=True)]
+        return torch.cat(losses)[
+            torch.from_numpy(np.argsort(np.concatenate(groups))).to(self.device, non_blocking=True)
+        ]
 
     def _losses(self, lessons: list[Lesson]) -> Tensor:
         pyramid = self._pyramid(self.backbone, [lesson.image for lesson in lessons])
@@ -106,7 +108,7 @@ class InteractiveRCNN(GeneralizedRCNN):
         counts = [len(of_image) for of_image in sets]
         image = pyramid.upload(np.repeat(range(len(sets)), counts).tolist())
         proposals = self.proposal_generator.propose(pyramid, training=True)
-        samples = self.roi_heads[0].draw(proposals[image], sum(sets, []))
+        samples = self.roi_heads[0].draw(proposals[image], [targets for of_image in sets for targets in of_image])
         pooled = self.pooler.pool(pyramid, [boxes.flatten(0, 1) for boxes in samples.boxes.split(counts)])
         pooled_sets = pooled.split(samples.boxes.shape[1])
         losses = []

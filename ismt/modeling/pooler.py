@@ -58,6 +58,8 @@ def axis_weights(low: Tensor, high: Tensor, cells: Tensor, bins: int, sampling_r
     points = low[:, None, None] + length * (torch.arange(bins)[:, None] + (index + 0.5) / samples)
     last = cells[:, None, None] - 1
     share = ((index < samples) & (points >= -1) & (points <= last + 1)) / samples
+    if not sampling_ratio:  # as in the stock kernel, an empty box then has no samples
+        share *= length > 0
     points = points.clamp(min=0).minimum(last)
     first = points[..., :1].floor()
     points = (points - first).where(index < samples, 0)

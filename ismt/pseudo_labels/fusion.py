@@ -46,7 +46,7 @@ def pair_up(first: np.ndarray, second: np.ndarray, iou: float) -> np.ndarray:
 
 
 def fuse_by_average(stored: np.ndarray, detected: np.ndarray, iou: float) -> np.ndarray:
-    """Average a box's two sightings, weighting positions by score. A box that only one side has keeps half its score."""
+    """Average a box's two sightings, weighting positions by score. A box seen on one side only has its score halved."""
     partners = pair_up(detected, stored, iou)
     new, old = detected[partners >= 0], stored[partners[partners >= 0]]
     scores = new[:, 4:5] + old[:, 4:5]

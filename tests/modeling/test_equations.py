@@ -1,0 +1,54 @@
+"""The paper's equations, against values worked by hand."""
+
+import math
+
+import pytest
+import torch
+
+from ismt.modeling.dropblock import DropBlock
+from ismt.modeling.ema import move_teacher
+from ismt.modeling.losses import class_loss, detection_loss, total_loss
+from ismt.modeling.matching import BACKGROUND, IGNORED
+
+
+def test_equations_1_and_3():
+    # One positive of class 0 with p = 1/2, one background with p = 1/4, and a sample that does not count.
+    logits = torch.tensor([[[2.0, 1, 1], [1, 2, 1], [1, 1, 9]]]).log()
+    labels = torch.tensor([[0, BACKGROUND, IGNORED]])
+    deltas = torch.tensor([[[0.5, -0.25, 0, 1], [9, 9, 9, 9], [9, 9, 9, 9]]])
+    goals = torch.tensor([[[0.0, 0.25, 0, 0.5], [0, 0, 0, 0], [0, 0, 0, 0]]])
+    cls, box = detection_loss(class_loss(logits, labels, 0), deltas, goals, labels, beta=0)
+    assert cls.item() == pytest.approx((math.log(2) + math.log(4)) / 2)
+    assert box.item() == pytest.approx((0.5 + 0.5 + 0 + 0.5) / 2)
+
+
+def test_focal_loss_discounts_easy_samples():
+    logits = torch.tensor([[[3.0, 1]]]).log()
+    assert class_loss(logits, torch.tensor([[0]]), 2).item() == pytest.approx(0.25**2 * math.log(4 / 3))
+
+
+def test_equation_4():
+    teacher, student = [torch.tensor([1.0, -2])], [torch.tensor([3.0, 8])]
+    move_teacher(teacher, student, 0.99)
+    assert teacher[0].tolist() == pytest.approx([1.02, -1.9])
+    move_teacher(teacher, student, 0)
+    assert teacher[0].tolist() == student[0].tolist() == [3, 8]
+
+
+def test_equation_5():
+    assert total_loss(torch.tensor([1.0, 0.5]), torch.tensor([0.25, 2]), 2).item() == 6
+
+
+@pytest.mark.parametrize("rate, size", [(0.3, 3), (0.1, 1), (0.5, 4)])
+def test_dropblock_drops_its_rate_in_whole_blocks_and_keeps_the_mean(rate, size):
+    torch.manual_seed(0)
+    block = DropBlock(rate, size, 7)
+    dropped = block(torch.ones(20000, 2, 7, 7))
+    holes = (dropped == 0).float()
+    assert holes.mean().item() == pytest.approx(rate, abs=0.01)
+    assert dropped.mean().item() == pytest.approx(1, abs=0.02)
+    whole_blocks = (torch.nn.functional.avg_pool2d(holes, size, 1) == 1).float()
+    assert torch.equal(
+        torch.nn.functional.max_pool2d(torch.nn.functional.pad(whole_blocks, [size - 1] * 4), size, 1), holes
+    )
+    assert torch.equal(block.eval()(holes), holes)
