@@ -1,6 +1,8 @@
+# scripts/run.sh builds this. Keep the dependencies last: for a GPU it adds one to their end.
 name: ismt
 channels:
   - conda-forge
+  - nodefaults
 dependencies:
   - python=3.12
   - detectron2=0.6
@@ -16,9 +18,11 @@ dependencies:
   - onnx
   - onnxruntime
   - pip
+  - hatchling
   - pytest
   - pytest-xdist
   - hypothesis
+  - psutil
   - ruff
   - mypy
   - types-pyyaml
