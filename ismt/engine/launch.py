@@ -59,8 +59,8 @@ def given_place() -> Place:
 
 
 def slurm_tasks() -> int:
-    """The tasks that srun started. A batch script's own process has SLURM_NTASKS too, but runs alone."""
-    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+    """The tasks that srun started. A batch script, or a command typed under `srun --pty`, runs alone."""
+    return 1 if "SLURM_PTY_PORT" in os.environ else int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
 
 
 def slurm_url() -> str:
