@@ -138,12 +138,12 @@ def _named_as_splits(folder: Path) -> list[Path]:
 def _undivided(folder: Path) -> Reader | None:
     """A reader of the VOC or YOLO files at any depth, if there are some."""
     label_folder = image_and_label_folders(folder)[1]
-    voc_folder = next(folder.glob("[aA]nnotations/"), folder)
+    voc_folder = next(folder.glob("[aA]nnotations/"), label_folder)
     files = [file for file in list_images(voc_folder)[1] if not file.name.startswith(".")]
     if any(map(is_voc, files)):
         xml = [file for file in files if file.suffix.lower() == ".xml"]
-        return _if_one_split(folder, files, partial(read_voc, voc_folder, xml))
-    files = list_images(label_folder)[1]
+        return _if_one_split(voc_folder, files, partial(read_voc, voc_folder, xml))
+    files = files if voc_folder == label_folder else list_images(label_folder)[1]
     if any(map(is_label_file, files)):
         return _if_one_split(label_folder, files, partial(read_yolo, [folder], None))
     return None

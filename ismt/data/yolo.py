@@ -29,7 +29,7 @@ def is_label_file(path: Path) -> bool:
     if path.suffix.lower() != ".txt" or path.name.startswith(".") or not path.is_file():
         return False
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return re.match(r"\s*\d[\d.]*([ \t,;]+[-+\d.eE]+){4}", file.read(256)) is not None
+        return re.match(r"(\s*#.*\n)*\s*\d[\d.]*([ \t,;]+[-+\d.eE]+){4}", file.read(1024)) is not None
 
 
 def read_yolo(sources: Sequence[Path], config: YoloConfig | None, request: Request) -> Dataset:
