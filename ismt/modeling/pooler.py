@@ -23,12 +23,11 @@ class PyramidPooler(ROIPooler):
         super().__init__(cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION, scales, self.sampling_ratio, "ROIAlignV2")
 
     def pool(self, pyramid: Pyramid, boxes: list[Tensor]) -> Tensor:
-        """(R, C, side, side) features for each image's (n, 4) boxes, in order.
+        """(R, C, side, side) features for each image's (n, 4) boxes, in order."""
+        return (self.pool_by_table if pyramid.device.type == "cpu" else self.pool_by_kernel)(pyramid, boxes)
 
-        Features are pooled in fp32: the stock layer would round the boxes to their type, by up to 4 pixels in bf16.
-        """
-        if pyramid.device.type == "cpu":
-            return self.pool_by_table(pyramid, boxes)
+    def pool_by_kernel(self, pyramid: Pyramid, boxes: list[Tensor]) -> Tensor:
+        # In fp32, because the stock layer rounds the boxes to the features' type: by up to 4 pixels in bf16.
         return self([pyramid.maps[name].float() for name in self.in_features], [Boxes(part) for part in boxes])
 
     def pool_by_table(self, pyramid: Pyramid, boxes: list[Tensor]) -> Tensor:
