@@ -48,5 +48,9 @@ def to_onnx(model: GeneralizedRCNN, metadata: dict[str, Any]) -> bytes:
             input_names=["image"], output_names=OUTPUTS, dynamic_axes=axes,
         )  # fmt: skip
     graph = onnx.load_from_string(traced.getvalue())
+    for node in graph.graph.node:
+        # Detectron2 splits a batch's results by image, which would pin the number of proposals to the example's.
+        if node.op_type == "Split" and len(node.output) == 1:
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output, node.name))
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in metadata.items()})
     return graph.SerializeToString()

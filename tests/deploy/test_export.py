@@ -16,7 +16,7 @@ from ismt import Predictor
 from ismt.config_files import NEWER_KEYS, flatten, set_key, stored_config
 from ismt.modeling.meta_arch import InteractiveRCNN
 
-SIZES = [(96, 96), (200, 130), (70, 190), (400, 30)]
+SIZES = [(96, 96), (200, 130), (70, 190), (400, 30), (480, 15)]  # the last has fewer proposals than the limit
 STOCK_USER = """
 import json, sys
 import cv2, torch
@@ -40,9 +40,10 @@ def images(data):
 
 def assert_same(rows, predictor, image):
     ours = [[*box.box, box.score, predictor.classes.index(box.name)] for box in predictor(image)]
-    assert ours
-    np.testing.assert_allclose(np.array(rows)[:, :4], np.array(ours)[:, :4], atol=0.02)
-    np.testing.assert_allclose(np.array(rows)[:, 4:], np.array(ours)[:, 4:], atol=1e-4)
+    assert len(rows) == len(ours) > 0
+    # In any order, since rounding can swap scores that are nearly equal.
+    same = (abs(np.array(rows)[:, None] - np.array(ours)) < [0.02] * 4 + [1e-4] * 2).all(2)
+    assert same.any(0).all() and same.any(1).all()
 
 
 def variant(run, path, settings):
