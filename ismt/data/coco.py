@@ -30,8 +30,8 @@ class _Annotation(msgspec.Struct, gc=False):
     id: _Id | None = None
     bbox: list[float] | None = None
     area: float | None = None
-    iscrowd: bool | None = None
-    difficult: bool | None = None
+    iscrowd: bool | float | None = None
+    difficult: bool | float | None = None
     # Most of a large file. It is decoded only where there is no box.
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 from detectron2.structures import BoxMode
 
 from ismt.data.images import UnreadableImage, image_size
@@ -29,7 +30,7 @@ class Request(NamedTuple):
     roots: tuple[Path, ...] = ()
 
 
-class Box(NamedTuple):
+class Box(msgspec.Struct, frozen=True, gc=False):
     """A box as its file gives it, in pixels. `id` is what a report calls it."""
 
     id: object

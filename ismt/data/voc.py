@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from msgspec.structs import replace
+
 from ismt.data.dataset import Box, Dataset, Request, class_name, read_lines, stated_size
 from ismt.data.images import is_image
 from ismt.data.locate import locate
@@ -61,7 +63,7 @@ def read_voc(folder: Path, files: Sequence[Path], request: Request) -> Dataset:
     dataset.category_ids = list(range(1, len(dataset.classes) + 1))
     index = {name: position for position, name in enumerate(dataset.classes)}
     for entry, image in zip(parsed, _find_images(folder, parsed, request), strict=True):
-        boxes = [box._replace(category=index[name]) for name, box in entry.objects] if request.labels else None
+        boxes = [replace(box, category=index[name]) for name, box in entry.objects] if request.labels else None
         dataset.add(Path(entry.stem).with_name(Path(image).name).as_posix(), image, boxes, entry.size, entry.stem)
     return dataset
 

@@ -40,6 +40,7 @@ def change(section, **values):
         change("annotations", id=0),
         change("annotations", id="a-uuid", image_id=float, category_id=str),
         change("annotations", id=..., area=None, iscrowd=False),
+        change("annotations", iscrowd=0.0, difficult="0"),
         change("annotations", bbox=["2", "3.0", "10", "12"]),
         change("annotations", bbox=..., segmentation=[[2, 3, 12, 3, 5, 15]]),
         change("annotations", bbox=[], segmentation={"size": [20, 40], "counts": [43, *[12, 8] * 9, 12, 565]}),
