@@ -1,4 +1,4 @@
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ismt.data.copies import CopyFinder
@@ -8,6 +8,7 @@ contents = st.lists(st.sampled_from([b"a" * 1500, b"b" * 1500]), min_size=1, max
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
+@example([b"a" * 3000], [b"b" + b"a" * 2999])
 @given(st.lists(contents, max_size=5), st.lists(contents, max_size=5))
 def test_exactly_the_identical_files_are_found(tmp_path_factory, ours, theirs):
     folder = tmp_path_factory.mktemp("copies")
