@@ -1,6 +1,13 @@
 """Every setting that ISMT adds to Detectron2's, or gives another default."""
 
+import logging
+import warnings
+
 from detectron2.config import CfgNode, get_cfg
+
+# Harmless noise from Detectron2: a traceback when iopath's telemetry fails, and a warning from making anchors.
+logging.getLogger("iopath").setLevel(logging.CRITICAL)
+warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
 
 
 def default_config() -> CfgNode:

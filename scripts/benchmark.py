@@ -149,9 +149,8 @@ def main() -> None:
         "--scale", type=float, default=1, help="1 is 320 pixels on the long side; 12.5 is 12 megapixels"
     )
     args = parser.parse_args()
-    print(
-        f"{torch.cuda.get_device_name() if CUDA else 'CPU'}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}\n"
-    )
+    device = torch.cuda.get_device_name() if CUDA else "CPU"
+    print(f"{device}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}\n")
     print("| What | Stock | ISMT | ISMT / stock |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         data = args.data or datasets.write_photos(Path(scratch, "data"), 64, args.scale, args.classes, args.boxes)

@@ -1,12 +1,11 @@
 """Turning what users can put right into one message and an exit status."""
 
 import importlib.util
-import logging
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
+from ismt.cli.allocator import keep_freed_memory
 from ismt.errors import EXPLAINABLE, INTERRUPTED_STATUS, Interrupted, UserError, explain
 
 NO_DETECTRON2 = """ISMT needs Detectron2, which is not on PyPI. Install it with one of:
@@ -16,9 +15,7 @@ NO_DETECTRON2 = """ISMT needs Detectron2, which is not on PyPI. Install it with 
 
 def guarded(work: Callable[..., int | None], *arguments: Any) -> int:
     """Do the work and return the exit status."""
-    # iopath logs a traceback when its telemetry fails, which it does harmlessly in some versions.
-    logging.getLogger("iopath").setLevel(logging.CRITICAL)
-    warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")  # from Detectron2's anchors
+    keep_freed_memory()
     try:
         if importlib.util.find_spec("detectron2") is None:
             raise UserError(NO_DETECTRON2)

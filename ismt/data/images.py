@@ -14,6 +14,8 @@ from ismt.errors import UserError
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp")
 MAX_PIXELS = 250_000_000
 MAX_BYTES = 2**30
+# A file that marks a folder of pictures with boxes drawn on them, which must never be taken for photos.
+DRAWN_MARK = ".ismt-pictures"
 
 # Pillow's own limit is below the 200 megapixels of some phones.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
@@ -48,7 +50,7 @@ def read_image(path: str | Path, short_side: int | None = None) -> tuple[np.ndar
         size = _upright_size(image, orientation)
         if short_side:
             image.draft(None, (short_side, short_side))
-        rgb = _to_rgb(image)
+        rgb = to_rgb(image)
         return np.array(rgb.transpose(_TURNS[orientation]) if orientation in _TURNS else rgb), size
 
 
@@ -79,7 +81,7 @@ def _walk(folder: Path) -> Iterator[Path]:
     visited = set()
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         here = Path(parent)
-        if (real := here.resolve()) in visited:
+        if (real := here.resolve()) in visited or (DRAWN_MARK in files and here != folder):
             folders.clear()
             continue
         visited.add(real)
@@ -121,7 +123,7 @@ def _upright_size(image: Image.Image, orientation: int) -> tuple[int, int]:
     return (image.width, image.height) if 5 <= orientation <= 8 else (image.height, image.width)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = _to_8_bits(image)
     if image.has_transparency_data:

@@ -1,5 +1,6 @@
 """From DATASETS.* to a run's labeled, unlabeled and test images, kept apart from each other."""
 
+import filecmp
 import gc
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -143,6 +144,8 @@ def _load(settings: CfgNode, role: Role, limit: int | None = None) -> list[Datas
             roots += tuple(filter(Path.is_dir, map(absolute, settings.UNLABELED)))
         dataset = load_dataset(entry, role, roots)
         stop_if_fatal(dataset.problems)
+        if role == "train" and position:
+            _refuse_namesakes(dataset, roots, settings.IMAGE_ROOT)
         if role == "unlabeled" and not dataset.records:
             dataset.report("Unlabeled sets with no image", entry)
         if role != "unlabeled" and not any(record.get("annotations") for record in dataset.records):
@@ -150,6 +153,21 @@ def _load(settings: CfgNode, role: Role, limit: int | None = None) -> list[Datas
         _assign_keys(dataset.records, f"{role}{position + 1}" if position else role)
         datasets.append(dataset)
     return datasets
+
+
+def _refuse_namesakes(dataset: Dataset, roots: Sequence[Path], image_root: str) -> None:
+    """Labels found beside some images may be for other images of the same names, in an unlabeled folder."""
+    pairs = [(Path(record["file_name"]), record["name"]) for record in dataset.records[:200]]
+    if not pairs or (image_root and pairs[0][0].is_relative_to(absolute(image_root))):
+        return
+    for root in roots:
+        both = all(file.is_file() and (root / name).is_file() for file, name in pairs)
+        if both and not all(filecmp.cmp(file, root / name) for file, name in pairs):
+            here = pairs[0][0].parent
+            raise UserError(
+                f"{dataset.source} could label the images in {here} or those of the same names in {root}. "
+                f"For the first, add --image-root {here}. For the second, move the labels to another folder."
+            )
 
 
 def _refuse_or_accept_background(dataset: Dataset, entry: str, role: Role, position: int) -> None:

@@ -64,7 +64,8 @@ class Viewer:
 
     def open(self, record: dict[str, Any], *, for_students: bool = False) -> Picture:
         """Decode a record's image, no larger than its views need."""
-        needed = self._input.MIN_SIZE_TEST
+        # From twice the test size, a resize gives nearly the pixels that it gives from the whole image.
+        needed = 2 * self._input.MIN_SIZE_TEST
         if for_students:
             needed = max(needed, round(max(self._input.MIN_SIZE_TRAIN) * self._input.SCALE_JITTER[1]))
         whole = not self._input.MIN_SIZE_TEST or (for_students and self._input.CROP.ENABLED)
@@ -103,7 +104,8 @@ class Viewer:
         origin, corner = transform.apply_coords(np.array([[0, 0], picture.pixels.shape[1::-1]], float))
         pixels = recolor(np.ascontiguousarray(image.image), color, rng)
         pixels = np.require(pixels[..., ::-1] if self._input.FORMAT == "BGR" else pixels, requirements="CW")
-        return View(pixels, Placement((corner - origin) / picture.size[::-1], origin, picture.size, pixels.shape[:2]))
+        scale = (corner - origin) / picture.size[::-1]
+        return View(pixels, Placement(scale, origin, picture.size, (pixels.shape[0], pixels.shape[1])))
 
 
 class ZoomedResize(T.ResizeShortestEdge):

@@ -1,8 +1,6 @@
 """Running the teachers over many images, for the memory, for evaluation and for users alike."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from typing import NamedTuple
@@ -24,24 +22,13 @@ class Detected(NamedTuple):
 
 
 def choose_device(name: str) -> torch.device:
-    """The device of that name, made ready."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name.partition(":")[0] not in ("cpu", "cuda"):
         raise UserError(f"The device must be auto, cpu or cuda, not {name}.")
     if name != "cpu" and not torch.cuda.is_available():
         raise UserError(f"The device is set to {name}, but PyTorch finds no CUDA device.")
-    if name == "cpu":
-        keep_freed_memory()
     return torch.device(name)
-
-
-def keep_freed_memory() -> None:
-    """glibc returns each large tensor's pages to the kernel, and the next step then faults them all in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 def loader_workers(cfg: CfgNode, device: torch.device) -> int:
@@ -52,8 +39,9 @@ def loader_workers(cfg: CfgNode, device: torch.device) -> int:
     return min(cores - 1, 6) if device.type == "cuda" else min(torch.get_num_threads() // 4, 2)
 
 
-def detect_views(model: InteractiveRCNN, views: Sequence[View], teachers: int = 1) -> list[Detected]:
-    found = model.detect([view.tensor for view in views], teachers)
+def detect_views(model: InteractiveRCNN, views: Sequence[View], *, to_label: bool = False) -> list[Detected]:
+    """The tested teacher's detections or, for pseudo labels, every teacher's."""
+    found = (model.label if to_label else model.detect)([view.tensor for view in views])
     return [
         Detected(view.placement.original_size, [view.placement.to_original(rows) for rows in per_teacher])
         for view, per_teacher in zip(views, found, strict=True)
@@ -67,11 +55,11 @@ def plan_batches(records: Records, size: int) -> list[list[int]]:
 
 
 def detect_batches(
-    model: InteractiveRCNN, cfg: CfgNode, records: Records, batches: Sequence[Sequence[int]], teachers: int = 1
+    model: InteractiveRCNN, cfg: CfgNode, records: Records, batches: Sequence[Sequence[int]], *, to_label: bool = False
 ) -> Generator[dict[int, Detected | UnreadableImage], None, None]:
     """For each batch of positions, what was found at each, or why its image cannot be read."""
     workers = loader_workers(cfg, model.device) if len(batches) > 1 else 0
     with closing(prefetch(PlainBatches(cfg, records), batches, workers)) as loaded:
         for positions, views in zip(batches, loaded, strict=True):
-            found = iter(detect_views(model, [view for view in views if isinstance(view, View)], teachers))
+            found = iter(detect_views(model, [view for view in views if isinstance(view, View)], to_label=to_label))
             yield {i: next(found) if isinstance(view, View) else view for i, view in zip(positions, views, strict=True)}

@@ -13,7 +13,7 @@ import torch
 from tqdm import tqdm
 
 from ismt.data.dataset import Dataset, Record, measure
-from ismt.data.images import list_images
+from ismt.data.images import DRAWN_MARK, list_images
 from ismt.data.locate import absolute
 from ismt.deploy import pictures
 from ismt.deploy.destination import output_folder
@@ -27,8 +27,6 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 JSON, PICTURES = "predictions.json", "pictures"
-# Marks a folder of drawn pictures, so that a later command does not take them for photos.
-MARK = ".ismt-pictures"
 
 
 def predict(
@@ -68,7 +66,7 @@ def find_images(inputs: Sequence[Path]) -> tuple[Path, list[Record]]:
     for path in paths:
         if not path.exists():
             raise UserError(f"There is no image or folder {path}.")
-        files += _photos_in(path) if path.is_dir() else [path]
+        files += list_images(path)[0] if path.is_dir() else [path]
     if not files:
         raise UserError(f"There are no images in {', '.join(map(str, inputs))}.")
     root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
@@ -77,12 +75,6 @@ def find_images(inputs: Sequence[Path]) -> tuple[Path, list[Record]]:
         # Known sizes let images of one shape share a batch.
         dataset.add(os.path.relpath(file, root), file, size=measure(file))
     return root, dataset.records
-
-
-def _photos_in(folder: Path) -> list[Path]:
-    images, others = list_images(folder)
-    drawn = tuple(f"{file.parent}/" for file in others if file.name == MARK)
-    return [image for image in images if not str(image).startswith(drawn)]
 
 
 def _detect(predictor: Predictor, records: list[Record]) -> dict[str, LabeledImage]:
@@ -105,7 +97,7 @@ def _detect(predictor: Predictor, records: list[Record]) -> dict[str, LabeledIma
 def _draw(images: dict[str, LabeledImage], trained: TrainedModel, folder: Path) -> None:
     """A picture has its image's name, with .jpg added if it ends otherwise."""
     folder.mkdir()
-    (folder / MARK).touch()
+    (folder / DRAWN_MARK).touch()
     names = {image.name for image in images.values()}
 
     def draw_one(file: str) -> None:

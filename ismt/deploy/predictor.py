@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from ismt.data.images import _to_rgb
+from ismt.data.images import to_rgb
 from ismt.data.views import Picture, Viewer
 from ismt.deploy.inference import choose_device, detect_views
 from ismt.deploy.trained import TrainedModel
@@ -81,7 +81,7 @@ class Predictor:
         if isinstance(image, str | PathLike):
             return self._viewer.open({"file_name": Path(image).expanduser()})
         if isinstance(image, Image.Image):
-            image = np.array(_to_rgb(ImageOps.exif_transpose(image)))
+            image = np.array(to_rgb(ImageOps.exif_transpose(image)))
         if not isinstance(image, np.ndarray):
             raise UserError(f"An image is a path, a PIL image or an array, not a {type(image).__name__}.")
         if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:

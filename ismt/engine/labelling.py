@@ -46,7 +46,7 @@ class PseudoLabeler:
         readable = [sample for sample in samples if sample is not None]
         sightings = []
         if self._cfg.ISMT.FUSION != "fixed":
-            found = detect_views(self._model, [sample.plain for sample in readable], self._teachers)
+            found = detect_views(self._model, [sample.plain for sample in readable], to_label=True)
             sightings = [(sample.position, seen) for sample, seen in zip(readable, found, strict=True)]
         shares = all_gather((sightings, [[position for position, _ in sample.sources] for sample in readable]))
         labels = on_main(partial(self._fuse, shares))
@@ -102,7 +102,7 @@ class PseudoLabeler:
         records, processes = self._splits.unlabeled, get_world_size()
         batches = on_main(self._missing_batches)
         batches += [[]] * (-len(batches) % processes)
-        found = detect_batches(self._model, self._cfg, records, batches[get_rank() :: processes], self._teachers)
+        found = detect_batches(self._model, self._cfg, records, batches[get_rank() :: processes], to_label=True)
         done, unreadable = len(records) - sum(map(len, batches)), []
         progress = tqdm(
             desc="Filling the memory", total=len(records), initial=done, unit="image", disable=not is_main_process(),

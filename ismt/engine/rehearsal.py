@@ -25,7 +25,7 @@ def rehearse(cfg: CfgNode, model: InteractiveRCNN) -> None:
         # As much as gradients and the optimizer's moments will take.
         reserve = [torch.empty(3, p.numel(), device=p.device) for p in model.parameters() if p.requires_grad]
         if learns_from_unlabeled(cfg):
-            model.detect([image(cfg.INPUT.MIN_SIZE_TEST or 800, cfg.INPUT.MAX_SIZE_TEST)] * unlabeled, heads)
+            model.label([image(cfg.INPUT.MIN_SIZE_TEST or 800, cfg.INPUT.MAX_SIZE_TEST)] * unlabeled)
         model.train()(lessons).sum().backward()
         del reserve
     except RuntimeError as error:

@@ -55,6 +55,8 @@ class InteractiveRCNN(GeneralizedRCNN):
         )
         self.pooler = PyramidPooler(cfg, shapes)
         self._precision = cfg.MODEL.PRECISION
+        self._least_test_score = cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST
+        self._least_pseudo_score = min(self._least_test_score, cfg.ISMT.SCORE_THRESHOLD)
         speed_up_convolutions(self)
         self.to(memory_format=torch.channels_last)
         averaged = ["backbone", "proposal_generator", "roi_heads"] if cfg.ISMT.EMA_WHOLE_MODEL else ["roi_heads"]
@@ -87,8 +89,7 @@ class InteractiveRCNN(GeneralizedRCNN):
         """In training, the students' losses (N, 4) on N lessons, as in LOSS_NAMES. Otherwise as the stock model."""
         if not self.training:
             return self.inference(batched_inputs)
-        # Upright and wide images go through the backbone apart, so that little of a batch is padding.
-        groups = group([lesson.image for lesson in batched_inputs], lambda height, width: height > width)
+        groups = group([lesson.image for lesson in batched_inputs], is_upright)
         with autocast(self.device, DTYPES[self.precision]):
             losses = [self._losses([batched_inputs[i] for i in members]) for members in groups]
         return torch.cat(losses)[
@@ -121,25 +122,34 @@ class InteractiveRCNN(GeneralizedRCNN):
             losses.append(torch.stack(terms, 1) * pyramid.upload(taught)[:, None])
         return torch.stack(losses).mean(0)
 
-    @torch.no_grad()
-    def detect(self, images: Sequence[Tensor], teachers: int = 1) -> list[list[np.ndarray]]:
-        """For each image, the (n, 6) detections of each of the first `teachers` teachers.
+    def detect(self, images: Sequence[Tensor]) -> list[list[np.ndarray]]:
+        """For each image, a list of one (n, 6) array: the tested teacher's detections.
 
         Only images of one padded size share a pass, so that none is affected by its neighbours.
         """
-        backbone, proposer = (
-            self.teacher[name] if name in self.teacher else getattr(self, name)
-            for name in ("backbone", "proposal_generator")
+        return self._detect(images, group(images, self._padded), 1, self._least_test_score)
+
+    def label(self, images: Sequence[Tensor]) -> list[list[np.ndarray]]:
+        """For each image, every teacher's detections, from which pseudo labels are made."""
+        return self._detect(images, group(images, is_upright), len(self.roi_heads), self._least_pseudo_score)
+
+    @torch.no_grad()
+    def _detect(
+        self, images: Sequence[Tensor], groups: list[list[int]], teachers: int, least_score: float
+    ) -> list[list[np.ndarray]]:
+        backbone, proposer, heads = (
+            getattr(self.teacher if name in self.teacher else self, name)
+            for name in ("backbone", "proposal_generator", "roi_heads")
         )
         was_training = backbone.training
         backbone.eval()
         found: dict[int, list[np.ndarray]] = {}
-        for members in group(images, self._padded):
+        for members in groups:
             with autocast(self.device, DTYPES[self.precision]):
                 pyramid = self._pyramid(backbone, [images[i] for i in members])
                 proposals = proposer.propose(pyramid, training=False)
                 pooled = self.pooler.pool(pyramid, list(proposals))
-                per_head = [head.detect(pooled, proposals, pyramid) for head in self.teacher["roi_heads"][:teachers]]
+                per_head = [head.detect(pooled, proposals, pyramid, least_score) for head in heads[:teachers]]
             found |= {i: [head[place] for head in per_head] for place, i in enumerate(members)}
         backbone.train(was_training)
         return [found[i] for i in range(len(images))]
@@ -173,3 +183,8 @@ def group(images: Sequence[Tensor], key: Callable[[int, int], Hashable]) -> list
     for position, image in enumerate(images):
         groups[key(*image.shape[1:])].append(position)
     return list(groups.values())
+
+
+def is_upright(height: int, width: int) -> bool:
+    """Upright and wide images go through the backbone apart, so that little of a batch is padding."""
+    return height > width

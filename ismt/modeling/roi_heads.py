@@ -58,16 +58,16 @@ class PooledROIHeads(ROIHeads):
         cls, box = detection_loss(class_losses, deltas, target_deltas, labels, self.box_predictor.smooth_l1_beta)
         return cls, box * self.box_predictor.loss_weight.get("loss_box_reg", 1.0)
 
-    def detect(self, pooled: Tensor, proposals: Tensor, pyramid: Pyramid) -> list[np.ndarray]:
+    def detect(self, pooled: Tensor, proposals: Tensor, pyramid: Pyramid, least_score: float) -> list[np.ndarray]:
         """Each image's detections, best first, as (n, 6) rows of x0, y0, x1, y1, score and class."""
         predictor = self.box_predictor
         logits, deltas = self(pooled, len(proposals))
         scores = logits.softmax(2)[..., :-1]
         real = (proposals[..., 2:3] > proposals[..., :1]) & deltas.isfinite().all(3)
-        image, region, category = ((scores > predictor.test_score_thresh) & real).nonzero().unbind(1)
+        image, region, category = ((scores > least_score) & real).nonzero().unbind(1)
         boxes = predictor.box2box_transform.apply_deltas(deltas[image, region, category], proposals[image, region])
-        rows = torch.column_stack([pyramid.clip(boxes, image), scores[image, region, category], category, image])
-        rows = rows.cpu().numpy()
+        columns = [pyramid.clip(boxes, image), scores[image, region, category], category, image]
+        rows = torch.column_stack(columns).cpu().numpy()
         kept = []
         for index in range(len(proposals)):
             found = rows[rows[:, 6] == index, :6]

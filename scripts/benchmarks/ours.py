@@ -11,6 +11,7 @@ import numpy as np
 from detectron2.config import CfgNode
 from detectron2.utils.events import EventStorage
 
+from ismt.cli.allocator import keep_freed_memory
 from ismt.cli.main import main
 from ismt.config_files import load_config
 from ismt.data.splits import load_splits
@@ -35,6 +36,7 @@ def configure(config: str, data: Path, *settings: str) -> CfgNode:
 @contextmanager
 def prepared(config: str, data: Path, images: int | None, *settings: str) -> Iterator[tuple[Run, Trainer]]:
     """A run whose first `images` serve as both the labeled and the unlabeled ones."""
+    keep_freed_memory()
     with ExitStack() as cleanup:
         cfg = configure(config, data, "OUTPUT_DIR", cleanup.enter_context(tempfile.TemporaryDirectory()), *settings)
         splits = load_splits(cfg)

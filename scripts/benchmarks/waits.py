@@ -1,7 +1,7 @@
 """Counting the operators of a step that make the host wait for a GPU.
 
-Without a GPU, they are counted on the CPU with the code paths that CUDA takes. ISMT's count then also includes
-operators on tensors that would be on the host anyway, so it is an upper bound.
+Without a GPU, they are counted on the CPU with the code paths that CUDA takes. Both counts then also include
+operators on tensors that would be on the host anyway.
 """
 
 from collections.abc import Callable

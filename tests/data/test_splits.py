@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from ismt.data.images import DRAWN_MARK
 from ismt.data.splits import load_splits, load_tests
 from ismt.errors import UserError
 from tests.data.files import coco, coco_content, config, names, picture, rotation, splits, text
@@ -160,3 +161,19 @@ def test_a_root_of_several_coco_files_keeps_its_test_images_out(tmp_path, train)
     coco(tmp_path / "train_old.json")
     with pytest.raises(UserError, match=r"train\.json, train_old\.json"):
         splits([tmp_path])
+
+
+def test_a_second_set_that_fits_two_folders_of_images_is_refused_until_one_is_named(tmp_path, train):
+    second = coco(tmp_path / "more" / "labels.json", 1)
+    picture(tmp_path / "photos/labels/0.png")
+    with pytest.raises(UserError, match="same names"):
+        splits(TRAIN=[train, second], UNLABELED=[tmp_path / "photos"])
+    found = splits(TRAIN=[train, second], UNLABELED=[tmp_path / "photos"], IMAGE_ROOT=str(tmp_path / "more"))
+    assert found.labeled[len(found.labeled) - 1]["file_name"] == str(tmp_path / "more/labels/0.png")
+
+
+def test_pictures_with_drawn_boxes_are_not_unlabeled_images(tmp_path, train):
+    for name in ("x.jpg", "predictions/pictures/y.jpg"):
+        picture(tmp_path / "photos" / name)
+    (tmp_path / "photos/predictions/pictures" / DRAWN_MARK).touch()
+    assert names(splits(TRAIN=[train], UNLABELED=[tmp_path / "photos"]).unlabeled) == ["x.jpg"]

@@ -65,7 +65,7 @@ def test_a_large_photo_is_decoded_small_but_keeps_its_coordinates(tmp_path):
     viewer = Viewer(load_config("small/ismt.yaml"))
     picture = viewer.open(record)
     view = viewer.plain(picture)
-    assert picture.pixels.shape[0] < 500 and view.pixels.shape[0] == 224
+    assert picture.pixels.shape[0] < 1000 and view.pixels.shape[0] == 224
     np.testing.assert_allclose(
         view.placement.to_view(np.array([[1000, 750, 2000, 1500]]))[0], box_in(view.pixels), atol=1
     )

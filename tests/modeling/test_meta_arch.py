@@ -29,7 +29,7 @@ def picture(height=64, width=96):
 @pytest.mark.parametrize("heads", [1, 2, 3])
 def test_every_student_parameter_gets_a_gradient_and_no_teacher_does(heads):
     model = build("ISMT.HEADS", str(HEADS[:heads]), "ISMT.EMA_WHOLE_MODEL", "True").train()
-    assert len(model.detect([picture()], heads)[0]) == heads
+    assert len(model.label([picture()])[0]) == heads
     model([Lesson(picture(), BOXES[:0]), Lesson(picture(96, 64), BOXES[:1], [BOXES[:1]] * heads)]).sum().backward()
     for name, parameter in model.named_parameters():
         assert (parameter.grad is None) == name.startswith("teacher."), name
@@ -41,7 +41,7 @@ def test_teachers_get_no_dropblock_while_students_do():
     for student, teacher in zip(model.roi_heads, model.teacher["roi_heads"], strict=True):
         assert not torch.equal(student(pooled, 1)[0], student(pooled, 1)[0])
         assert torch.equal(teacher(pooled, 1)[0], student.eval()(pooled, 1)[0])
-    first, second = (model.train().detect([image], 2)[0] for _ in range(2))
+    first, second = (model.train().label([image])[0] for _ in range(2))
     assert all(len(a) and np.array_equal(a, b) for a, b in zip(first, second, strict=True))
     assert model.backbone.training
 
