@@ -99,7 +99,8 @@ def test_two_nodes_save_requeue_finish_and_evaluate():
     assert job.settle() == ["PENDING"], job.log
     saved = RunFolder(output).steps()[0]
     assert 0 < saved < 20
-    slurm("scontrol", "update", f"job={job.id}", "StartTime=now")
+    # Not "now": a node refuses a job in the second in which it ended it.
+    slurm("scontrol", "update", f"job={job.id}", "StartTime=now+2")
     assert job.finish() == ["COMPLETED"], job.log
     assert f"Resuming from {RunFolder(output).checkpoint(saved)}" in job.log
     final = json.loads(Path(output, "results.json").read_text())["final"]
