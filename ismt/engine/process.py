@@ -3,9 +3,11 @@
 import logging
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from logging.handlers import BufferingHandler
+from multiprocessing.util import register_after_fork
 from pathlib import Path
 
 import torch
@@ -14,7 +16,7 @@ from detectron2.config import CfgNode
 from detectron2.utils.comm import is_main_process
 
 from ismt.deploy.inference import choose_device
-from ismt.engine.launch import Place
+from ismt.engine.launch import Place, follow_parent
 from ismt.errors import UserError
 
 package_logger = logging.getLogger("ismt")
@@ -27,6 +29,8 @@ def joined(cfg: CfgNode, place: Place) -> Iterator[torch.device]:
     device = claim_device(cfg, place)
     with ExitStack() as cleanup:
         cleanup.enter_context(console_log(place.rank))
+        # A killed process's loader workers would live on, and keep its sockets open: the others would wait for ever.
+        register_after_fork(cleanup, lambda _: threading.Thread(target=follow_parent, daemon=True).start())
         if place.processes > 1:
             backend = "nccl" if device.type == "cuda" else "gloo"
             dist.init_process_group(backend, place.url, world_size=place.processes, rank=place.rank)

@@ -5,11 +5,12 @@ import math
 import torch
 from detectron2.config import CfgNode
 from detectron2.solver.build import get_default_optimizer_params
-from torch import nn
+
+from ismt.modeling.meta_arch import InteractiveRCNN
 
 
 class Solver:
-    def __init__(self, cfg: CfgNode, model: nn.Module) -> None:
+    def __init__(self, cfg: CfgNode, model: InteractiveRCNN) -> None:
         self._cfg = solver = cfg.SOLVER
         body = set(model.get_submodule("backbone.bottom_up").parameters())
         groups = [

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -94,8 +94,7 @@ class Trainer(TrainerBase):
         losses = torch.zeros_like(self._terms)
         for index in range(passes):
             true, pseudo = ([lesson for lesson in part[index::passes] if lesson] for part in (labeled, unlabeled))
-            shares_later = index < passes - 1 and self.students is not self.model
-            with self.students.no_sync() if shares_later else nullcontext():
+            with self._unshared() if index < passes - 1 else nullcontext():
                 per_image = self.students(true + pseudo or [BLANK])
                 supervised = per_image[: len(true)].sum(0) / len(labeled)
                 unsupervised = per_image[len(true) : len(true + pseudo)].sum(0) / max(len(unlabeled), 1)
@@ -103,6 +102,10 @@ class Trainer(TrainerBase):
                 self.solver.backward(total_loss(terms[0], terms[1], self.cfg.ISMT.UNLABELED_WEIGHT))
             losses += terms.detach()
         return losses
+
+    def _unshared(self) -> AbstractContextManager[None]:
+        """Gradients made inside stay with this process until a later pass."""
+        return self.students.no_sync() if isinstance(self.students, DistributedDataParallel) else nullcontext()
 
     def _judge(self, outcomes: list[Outcome], semi_supervised: bool) -> bool:
         """Whether to take the step. Every process reaches the same verdict."""

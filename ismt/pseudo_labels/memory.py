@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 SCHEMA = f"""
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL, checksum INTEGER NOT NULL);
-CREATE TABLE images (key BLOB PRIMARY KEY, about TEXT NOT NULL, labels BLOB NOT NULL, checksum INTEGER NOT NULL);
+CREATE TABLE images (key TEXT PRIMARY KEY, about TEXT NOT NULL, labels BLOB NOT NULL, checksum INTEGER NOT NULL);
 """
 
 
@@ -48,11 +48,6 @@ def sealed(*fields: bytes | str) -> tuple[bytes | str | int, ...]:
     return *fields, zlib.crc32(b"".join(field.encode() if isinstance(field, str) else field for field in fields))
 
 
-def encoded(key: str) -> bytes:
-    """Keys are stored as bytes, because a file's name need not be valid UTF-8."""
-    return key.encode(errors="surrogateescape")
-
-
 class Memory:
     """One process at a time uses a file, so it takes no locks, which network file systems get wrong."""
 
@@ -66,7 +61,8 @@ class Memory:
             with ExitStack() as on_failure:
                 db = on_failure.enter_context(closing(_read_only(snapshot)))
                 check_version(snapshot, db.execute("PRAGMA user_version").fetchone()[0], FORMAT_VERSION)
-                rows = chain(db.execute("SELECT * FROM facts"), db.execute("SELECT * FROM images"))
+                facts = db.execute("SELECT name, value, checksum FROM facts")
+                rows = chain(facts, db.execute("SELECT key, about, labels, checksum FROM images"))
                 intact = all(row == sealed(*row[:-1]) for row in rows)
                 if not intact or db.execute("PRAGMA integrity_check").fetchone() != ("ok",):
                     raise DamagedFile(f"{snapshot} is damaged: its contents do not match their checksums.")
@@ -95,22 +91,22 @@ class Memory:
         self._db.close()
 
     def read(self, key: str) -> list[np.ndarray] | None:
-        row = self._db.execute("SELECT labels FROM images WHERE key = ?", (encoded(key),)).fetchone()
+        row = self._db.execute("SELECT labels FROM images WHERE key = ?", (key,)).fetchone()
         return unpack(row[0]) if row else None
 
     def write(self, entries: Iterable[Entry]) -> None:
         self._db.executemany(
             "INSERT INTO images VALUES (?, ?, ?, ?) ON CONFLICT (key) "
             "DO UPDATE SET about = excluded.about, labels = excluded.labels, checksum = excluded.checksum",
-            (sealed(encoded(entry.key), json.dumps(entry[1:-1]), pack(entry.labels)) for entry in entries),
+            (sealed(entry.key, json.dumps(entry[1:-1]), pack(entry.labels)) for entry in entries),
         )
 
     def keep_only(self, keys: set[str]) -> None:
-        self._db.create_function("kept", 1, set(map(encoded, keys)).__contains__)
+        self._db.create_function("kept", 1, keys.__contains__)
         self._db.execute("DELETE FROM images WHERE NOT kept(key)")
 
     def __contains__(self, key: str) -> bool:
-        return self._db.execute("SELECT 1 FROM images WHERE key = ?", (encoded(key),)).fetchone() is not None
+        return self._db.execute("SELECT 1 FROM images WHERE key = ?", (key,)).fetchone() is not None
 
     def __len__(self) -> int:
         return self._db.execute("SELECT count(*) FROM images").fetchone()[0]
@@ -118,7 +114,7 @@ class Memory:
     def __iter__(self) -> Iterator[Entry]:
         """Every entry, in the order of the keys, one at a time."""
         for key, about, labels in self._db.execute("SELECT key, about, labels FROM images ORDER BY key"):
-            yield Entry._make([key.decode(errors="surrogateescape"), *json.loads(about), unpack(labels)])
+            yield Entry._make([key, *json.loads(about), unpack(labels)])
 
     def fact(self, name: str) -> Any:
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()

@@ -1,0 +1,66 @@
+"""Gradient accumulation and the schedule."""
+
+from contextlib import ExitStack
+
+import pytest
+import torch
+
+from ismt.config_files import load_config
+from ismt.data.splits import load_splits
+from ismt.engine.run import Run
+from ismt.engine.solver import rate_factor
+from ismt.engine.stopping import StopRequest
+from tests.training import pairs
+
+
+def one_step(config, folder, passes):
+    """A semi-supervised step on 4 + 4 images, with a loss whose gradient is each image's mean pixel."""
+    settings = {
+        "OUTPUT_DIR": folder,
+        "ISMT.BURN_IN_ITERS": 0,
+        "SOLVER.MICRO_BATCHES": passes,
+        "SOLVER.IMS_PER_BATCH": 4,
+        "SOLVER.UNLABELED_IMS_PER_BATCH": 4,
+        "SOLVER.OPTIMIZER": "SGD",
+        "SOLVER.WARMUP_ITERS": 0,
+        "SOLVER.WEIGHT_DECAY": 0,
+        "SOLVER.CLIP_GRADIENTS.ENABLED": False,
+    }
+    cfg = load_config(config, pairs(settings))
+    run = Run(cfg, load_splits(cfg), torch.device("cpu"), StopRequest())
+    student, teacher = (next(heads.parameters()) for heads in (run.model.roi_heads, run.model.teacher["roi_heads"]))
+    before, calls = student.detach().clone(), []
+
+    def losses(lessons):
+        calls.append([(bool(lesson.head_targets), lesson.image.float().mean().item()) for lesson in lessons])
+        return torch.stack([student.sum() * mean for _, mean in calls[-1]])[:, None] * torch.eye(4)[0]
+
+    run.model.forward = losses
+    with ExitStack() as cleanup:
+        run.build_trainer(cleanup).run_step()
+    return calls, (before - student.detach()) / cfg.SOLVER.BASE_LR, (before - teacher) / cfg.SOLVER.BASE_LR
+
+
+@pytest.mark.parametrize("passes", [1, 4])
+def test_micro_batches_make_one_step_with_the_mean_gradient(tiny_config, tmp_path, passes):
+    calls, student_move, teacher_move = one_step(tiny_config, tmp_path, passes)
+    assert [len(call) for call in calls] == [8 // passes] * passes
+    gradient = sum(mean * (2 if unlabeled else 1) for call in calls for unlabeled, mean in call) / 4
+    assert student_move.mean().item() == pytest.approx(gradient, rel=1e-4)
+    assert teacher_move.mean().item() == pytest.approx(0.01 * gradient, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, [0.5, 0.75, 1, 1, 1]),
+        ({"SOLVER.STEPS": [50]}, [0.5, 0.75, 1, 0.1, 0.1]),
+        ({"SOLVER.DECAY_SHARE": 0.5}, [0.5, 0.75, 1, 1, 0.5]),
+        ({"SOLVER.LR_SCHEDULER_NAME": "WarmupCosineLR"}, [0.5, 0.7316, 0.9045, 0.5, 0.1464]),
+    ],
+)
+def test_the_rate_follows_its_schedule(settings, expected):
+    solver = load_config(
+        "small/ismt.yaml", pairs(settings | {"SOLVER.MAX_ITER": 100, "SOLVER.WARMUP_FACTOR": 0.5})
+    ).SOLVER
+    assert [rate_factor(solver, step) for step in (0, 10, 20, 50, 75)] == pytest.approx(expected, abs=1e-4)
