@@ -23,6 +23,9 @@ def guarded(work: Callable[..., int | None], *arguments: Any) -> int:
     except EXPLAINABLE as error:
         print(f"error: {explain(error)}", file=sys.stderr)
         return 2
+    except ModuleNotFoundError as error:
+        print(f"error: ISMT needs the Python module {error.name}. See docs/install.md.", file=sys.stderr)
+        return 2
     except Interrupted as interruption:
         print(interruption, file=sys.stderr)
         return INTERRUPTED_STATUS

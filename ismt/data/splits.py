@@ -94,6 +94,8 @@ def load_splits(cfg: CfgNode) -> Splits:
         stop_if_fatal(Problem(kind, where, fatal=True) for where in describe(leaked))
     labeled = _leave_out(labeled, leaked, "Labeled images left out as copies of test images", problems)
     unlabeled = _usable_unlabeled(unlabeled, labeled, tested, finder, problems)
+    for record in unlabeled:  # Another picture under an old name must not inherit its pseudo labels.
+        record["key"] += f":{finder.size(record['file_name'])}"
     if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
         labeled = list(filter(_has_objects, labeled))
     if not any(map(_has_objects, labeled)):

@@ -103,7 +103,7 @@ class Viewer:
         transform = T.AugmentationList(steps)(image)
         origin, corner = transform.apply_coords(np.array([[0, 0], picture.pixels.shape[1::-1]], float))
         pixels = recolor(np.ascontiguousarray(image.image), color, rng)
-        pixels = np.require(pixels[..., ::-1] if self._input.FORMAT == "BGR" else pixels, requirements="CW")
+        pixels = np.require(pixels[..., ::-1] if self._input.FORMAT == "BGR" else pixels, requirements=["C", "W"])
         scale = (corner - origin) / picture.size[::-1]
         return View(pixels, Placement(scale, origin, picture.size, (pixels.shape[0], pixels.shape[1])))
 

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
@@ -53,6 +54,8 @@ class Trainer(TrainerBase):
         if get_world_size() > 1:
             # Looking for unused parameters also fixes the order of DDP's sums, which an exact resume on CPUs needs.
             cpu = model.device.type == "cpu"
+            # About 1×1 kernels, whose two layouts are the same bytes.
+            warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
             self.students = DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=cpu)
         self.skipped_in_a_row = 0
         self.stopping = False

@@ -35,7 +35,7 @@ class Quality:
 
     def report(self) -> dict[str, float]:
         """Precision and recall at IoU 0.5, overall and by class, and the first two teachers' agreement."""
-        shares = {"agreement": (self.agreed, self.compared)}
+        shares: dict[str, tuple[float, float]] = {"agreement": (self.agreed, self.compared)}
         for name, whole in (("precision", self.made), ("recall", self.true)):
             shares[name] = (self.right.sum(), whole.sum())
             shares |= {f"{name}-{label}": (self.right[i], whole[i]) for i, label in enumerate(self.classes)}

@@ -12,6 +12,9 @@ import psutil
 import pytest
 import torch
 
+from ismt.config_files import load_config
+from ismt.data.loader import TrainingBatches, prefetch
+from ismt.data.splits import _pack, load_splits
 from ismt.engine.trainer import Trainer
 from ismt.pseudo_labels.fusion import MAX_BOXES
 from ismt.storage.run_folder import RunFolder
@@ -91,6 +94,21 @@ def test_killed_runs_end_as_undisturbed_ones(tiny_config, tmp_path, recipe, proc
     settings = [word for key, name in sets.items() for word in (f"DATASETS.{key}", str(data / name))]
     landed, differences = soak(tmp_path, recipe, processes, 3, random.Random(0), settings)
     assert landed.total() == 3 and differences == []
+
+
+def test_loader_workers_share_100000_records(tiny_config, tmp_path):
+    cfg = load_config(tiny_config, ["ISMT.BURN_IN_ITERS", "0"])
+    splits = load_splits(cfg)
+    records = _pack([splits.unlabeled[0] | {"name": f"{i:0500d}"} for i in range(100_000)])
+
+    class Reader(TrainingBatches):
+        def __getitem__(self, step):
+            super().__getitem__(step)
+            before = psutil.Process().memory_full_info().uss
+            assert sum(len(record["name"]) for record in records) == 50_000_000
+            return psutil.Process().memory_full_info().uss - before
+
+    assert max(prefetch(Reader(cfg, splits.labeled, records), range(2), workers=2)) < 5 * 2**20
 
 
 def test_ram_and_the_memory_level_off(tiny_config, tmp_path, monkeypatch):

@@ -182,9 +182,11 @@ def test_data_may_move_and_unlabeled_images_may_change_but_labels_may_not(tiny_r
     config, longer = write_project(tmp_path), ["--resume", "SOLVER.MAX_ITER", 11]
     (tmp_path / "unlabeled/0.png").unlink()
     draw(tmp_path / "unlabeled/new.png", 7)
+    draw(tmp_path / "unlabeled/1.png", 8, (80, 48))
     assert "unlabeled images have changed" in train(config, tiny_run_copy, *longer).succeeded().out
     kept = labels(tiny_run_copy / "memory_0000010.sqlite")
-    assert kept.pop("new.png") and kept == {name: rows for name, rows in labels(tiny_run).items() if name != "0.png"}
+    before = {name: rows for name, rows in labels(tiny_run).items() if name != "0.png"}
+    assert kept.pop("new.png") and kept.pop("1.png") != before.pop("1.png") and kept == before
 
     for kind in ("test", "labeled"):
         edit_boxes(tmp_path / kind / "labels.json", bbox=[1, 1, 20, 20])

@@ -1,7 +1,8 @@
-"""Gradient accumulation and the schedule."""
+"""Who teaches whom, gradient accumulation and the schedule."""
 
 from contextlib import ExitStack
 
+import numpy as np
 import pytest
 import torch
 
@@ -11,6 +12,8 @@ from ismt.engine.run import Run
 from ismt.engine.solver import rate_factor
 from ismt.engine.stopping import StopRequest
 from tests.training import pairs
+
+HEADS = ["FCROIHeads", "ConvROIHeads", "ResidualROIHeads"]
 
 
 def one_step(config, folder, passes):
@@ -39,6 +42,31 @@ def one_step(config, folder, passes):
     with ExitStack() as cleanup:
         run.build_trainer(cleanup).run_step()
     return calls, (before - student.detach()) / cfg.SOLVER.BASE_LR, (before - teacher) / cfg.SOLVER.BASE_LR
+
+
+def head_gradients(config, folder, classes):
+    """Each student's gradient in a step whose teachers all see one box, and give it these classes."""
+    settings = {"OUTPUT_DIR": folder, "ISMT.BURN_IN_ITERS": 0, "ISMT.HEADS": HEADS[: len(classes)]}
+    cfg = load_config(config, pairs(settings))
+    run = Run(cfg, load_splits(cfg), torch.device("cpu"), StopRequest())
+    for teacher, category in zip(run.model.teacher["roi_heads"], classes, strict=True):
+        box = np.array([[5, 5, 30, 30, 0.99, category]], np.float32)
+        teacher.detect = lambda pooled, proposals, *_, box=box: [box] * len(proposals)
+    with ExitStack() as cleanup:
+        trainer = run.build_trainer(cleanup)
+        trainer.solver.clear = lambda: None
+        trainer.solver.step = lambda *_: None
+        trainer.run_step()
+    return [head.box_predictor.cls_score.weight.grad for head in run.model.roi_heads]
+
+
+@pytest.mark.parametrize(
+    "classes, affected",
+    [([1], [True]), ([1, 0], [False, True]), ([0, 1], [True, False]), ([0, 0, 1], [False, True, False])],
+)
+def test_a_teacher_changes_only_the_student_before_it(tiny_config, tmp_path, classes, affected):
+    usual, changed = (head_gradients(tiny_config, tmp_path, given) for given in ([0] * len(classes), classes))
+    assert [not torch.equal(*pair) for pair in zip(usual, changed, strict=True)] == affected
 
 
 @pytest.mark.parametrize("passes", [1, 4])
