@@ -63,6 +63,7 @@ def default_config() -> CfgNode:
     # Resumable checkpoints to keep. The burn-in, best and final models are kept besides.
     cfg.SOLVER.CHECKPOINTS_KEPT = 2
 
+    # Images in one pass of the teachers: in evaluation, in filling the memory, and in a step.
     cfg.TEST.IMS_PER_BATCH = 8
 
     cfg.ISMT = CfgNode()

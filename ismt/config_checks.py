@@ -14,6 +14,9 @@ CHOICES = {
     "MODEL.RESNETS.DEPTH": (18, 34, 50, 101, 152),
     "MODEL.FPN.NORM": ("", "FrozenBN", "BN", "GN"),
     "MODEL.ROI_BOX_HEAD.NORM": ("", "FrozenBN", "BN", "GN"),
+    # ISMT.HEADS chooses the heads. These are the values that Detectron2's defaults and a plain Faster R-CNN have.
+    "MODEL.ROI_HEADS.NAME": ("Res5ROIHeads", "StandardROIHeads"),
+    "MODEL.ROI_BOX_HEAD.NAME": ("", "FastRCNNConvFCHead"),
     "INPUT.FORMAT": ("RGB", "BGR"),
     "INPUT.RANDOM_FLIP": ("horizontal", "vertical", "none"),
     "INPUT.MIN_SIZE_TRAIN_SAMPLING": ("choice", "range"),
@@ -28,11 +31,10 @@ RANGES = {
         "ISMT.SCORE_THRESHOLD", "ISMT.EMA_DECAY", "ISMT.FUSION_IOU", "INPUT.MIXUP", "SOLVER.DECAY_SHARE",
         "MODEL.ROI_HEADS.SCORE_THRESH_TEST",
     ),
-    (0, 0.9): ("ISMT.DROPBLOCK_RATE", "DATASETS.HOLD_OUT"),
+    (0, 0.9): ("ISMT.DROPBLOCK_RATE",),
     (-1, 2**32 - 1): ("SEED",),
-    (0, 100): ("DATASETS.LABELED_PERCENT",),
     (0, INFINITY): (
-        "ISMT.BURN_IN_ITERS", "ISMT.UNLABELED_WEIGHT", "ISMT.BOX_RATE", "ISMT.FOCAL_GAMMA", "DATASETS.FOLD",
+        "ISMT.BURN_IN_ITERS", "ISMT.UNLABELED_WEIGHT", "ISMT.BOX_RATE", "ISMT.FOCAL_GAMMA",
         "SOLVER.BASE_LR", "SOLVER.WEIGHT_DECAY", "SOLVER.WARMUP_ITERS", "SOLVER.CHECKPOINT_PERIOD",
         "SOLVER.BACKBONE_LR_FACTOR", "TEST.EVAL_PERIOD", "INPUT.MIN_SIZE_TEST",
     ),
@@ -51,6 +53,7 @@ FIXED = (
     "MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG", "MODEL.ROI_BOX_HEAD.TRAIN_ON_PRED_BOXES", "DATALOADER.SAMPLER_TRAIN",
     "SOLVER.REFERENCE_WORLD_SIZE", "SOLVER.WARMUP_METHOD", "SOLVER.CLIP_GRADIENTS.CLIP_TYPE",
     "SOLVER.CLIP_GRADIENTS.NORM_TYPE", "TEST.AUG.ENABLED", "TEST.PRECISE_BN.ENABLED", "VIS_PERIOD",
+    "TEST.EXPECTED_RESULTS",
 )  # fmt: skip
 
 
@@ -79,7 +82,6 @@ def check_values(cfg: CfgNode) -> None:
 
 
 def check_training(cfg: CfgNode, processes: int) -> None:
-    require(bool(cfg.DATASETS.TRAIN), "There is no labeled set. Pass --labeled PATH, or set DATASETS.TRAIN.")
     require(
         cfg.ISMT.BURN_IN_ITERS <= cfg.SOLVER.MAX_ITER or cfg.ISMT.SUPERVISED_TWIN,
         f"ISMT.BURN_IN_ITERS ({cfg.ISMT.BURN_IN_ITERS}) is more than SOLVER.MAX_ITER ({cfg.SOLVER.MAX_ITER}), "

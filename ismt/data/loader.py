@@ -96,7 +96,7 @@ class TrainingBatches(Dataset[Batch]):
         view = self._viewer.augmented(picture, size, color, rng)
         sources = [(position, view.placement)]
         if rng.random() < self._cfg.INPUT.MIXUP and (partner := self._partner(view, size, rng)):
-            view = view._replace(pixels=blend(view.pixels, partner[1].pixels))
+            view = View.of(blend(view.pixels, partner[1].pixels), view.placement)
             sources.append((partner[0], partner[1].placement))
         return Unlabeled(position, self._viewer.plain(picture), view, sources)
 
@@ -128,7 +128,9 @@ class PlainBatches(Dataset[list[View | UnreadableImage]]):
         return views
 
 
-def prefetch(batches: Dataset[T], indices: Sequence[Any], workers: int) -> abc.Generator[T, None, None]:
+def prefetch(
+    batches: Dataset[T], indices: Sequence[Any], workers: int, pin: bool = False
+) -> abc.Generator[T, None, None]:
     """`batches[index]` for each index in turn, made ahead by forked workers. Closing the iterator ends them."""
     yield from DataLoader(
         batches,
@@ -136,6 +138,7 @@ def prefetch(batches: Dataset[T], indices: Sequence[Any], workers: int) -> abc.G
         batch_size=None,
         collate_fn=lambda batch: batch,
         num_workers=workers,
+        pin_memory=pin,
         worker_init_fn=prepare_worker,
         multiprocessing_context="fork" if workers else None,
     )

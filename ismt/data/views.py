@@ -43,12 +43,18 @@ def visible(rows: np.ndarray, corners: np.ndarray, size: tuple[int, int], least_
 
 
 class View(NamedTuple):
-    pixels: np.ndarray  # (H, W, 3) uint8 in INPUT.FORMAT
+    """The image is a tensor, because loader workers hand those over in shared memory, and arrays through a pipe."""
+
+    tensor: Tensor  # (3, H, W) uint8 in INPUT.FORMAT
     placement: Placement
 
+    @classmethod
+    def of(cls, pixels: np.ndarray, placement: Placement) -> "View":
+        return cls(torch.from_numpy(pixels).permute(2, 0, 1), placement)
+
     @property
-    def tensor(self) -> Tensor:
-        return torch.from_numpy(self.pixels).permute(2, 0, 1)
+    def pixels(self) -> np.ndarray:
+        return self.tensor.permute(1, 2, 0).numpy()
 
 
 class Picture(NamedTuple):
@@ -105,7 +111,7 @@ class Viewer:
         pixels = recolor(np.ascontiguousarray(image.image), color, rng)
         pixels = np.require(pixels[..., ::-1] if self._input.FORMAT == "BGR" else pixels, requirements=["C", "W"])
         scale = (corner - origin) / picture.size[::-1]
-        return View(pixels, Placement(scale, origin, picture.size, (pixels.shape[0], pixels.shape[1])))
+        return View.of(pixels, Placement(scale, origin, picture.size, (pixels.shape[0], pixels.shape[1])))
 
 
 class ZoomedResize(T.ResizeShortestEdge):

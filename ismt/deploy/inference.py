@@ -35,8 +35,10 @@ def loader_workers(cfg: CfgNode, device: torch.device) -> int:
     """By default, none where they would only take cores from a model on the CPU."""
     if cfg.DATALOADER.NUM_WORKERS >= 0:
         return cfg.DATALOADER.NUM_WORKERS
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores - 1, 6) if device.type == "cuda" else min(torch.get_num_threads() // 4, 2)
+    if device.type == "cpu":
+        return min(torch.get_num_threads() // 4, 2)
+    cores = int(os.environ.get("SLURM_CPUS_PER_TASK", len(os.sched_getaffinity(0)) // torch.cuda.device_count()))
+    return max(1, min(cores - 1, 6))
 
 
 def detect_views(model: InteractiveRCNN, views: Sequence[View], *, to_label: bool = False) -> list[Detected]:
@@ -59,7 +61,7 @@ def detect_batches(
 ) -> Generator[dict[int, Detected | UnreadableImage], None, None]:
     """For each batch of positions, what was found at each, or why its image cannot be read."""
     workers = loader_workers(cfg, model.device) if len(batches) > 1 else 0
-    with closing(prefetch(PlainBatches(cfg, records), batches, workers)) as loaded:
+    with closing(prefetch(PlainBatches(cfg, records), batches, workers, pin=model.device.type == "cuda")) as loaded:
         for positions, views in zip(batches, loaded, strict=True):
             found = iter(detect_views(model, [view for view in views if isinstance(view, View)], to_label=to_label))
             yield {i: next(found) if isinstance(view, View) else view for i, view in zip(positions, views, strict=True)}

@@ -44,7 +44,8 @@ def work(args: Namespace, stop: StopRequest, place: Place) -> None:
     try:
         (evaluate if args.eval_only else train)(args, stop, place)
     except torch.OutOfMemoryError as error:  # of this process alone
-        raise SystemExit("error: The GPU ran out of memory. Raise SOLVER.MICRO_BATCHES, then use --resume.") from error
+        remedy = "Raise SOLVER.MICRO_BATCHES or lower TEST.IMS_PER_BATCH, then use --resume."
+        raise SystemExit(f"error: The GPU ran out of memory. {remedy}") from error
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
             raise

@@ -4,6 +4,7 @@ A `step` is a number of steps done. Both hooks also act on the step that a run s
 a kill or a signal cut short there.
 """
 
+import shlex
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -67,6 +68,7 @@ class Checkpoints(HookBase):
 
     def __init__(self, cfg: CfgNode, digests: dict[str, str], results: Mapping[str, Any]) -> None:
         self._cfg, self._folder, self._digests, self._results = cfg, RunFolder(cfg.OUTPUT_DIR), digests, results
+        self._advice = f"To go on, add: --resume --output {shlex.quote(cfg.OUTPUT_DIR)}"
         self._filled = False
         self._last_save = 0.0
 
@@ -91,10 +93,13 @@ class Checkpoints(HookBase):
         best = self._results.get("best", {}).get("iteration")
         models = {folder.best: best, folder.burn_in: ends["burn_in"], folder.final: ends["final"]}
         named = [path for path, its_step in models.items() if its_step == step]
+        if self._cfg.DATASETS.TEST or self._cfg.DATASETS.HOLD_OUT:
+            # A run is finished when it has a final model, so that must wait for an evaluation that was cut short.
+            named = [path for path in named if path != folder.final or "final" in self._results]
         if due or named or self.trainer.stopping:
             on_main(partial(self._save, step, named))
         if self.trainer.stopping:
-            raise Interrupted(f"Saved step {step} in {folder.path}. Use --resume to go on.")
+            raise Interrupted(f"Saved step {step}. {self._advice}")
 
     def _pause_fill(self) -> None:
         overdue = time.monotonic() - self._last_save > SECONDS_BETWEEN_FILL_SAVES
@@ -103,7 +108,7 @@ class Checkpoints(HookBase):
             on_main(partial(self._save_memory, self.trainer.iter))
             self._last_save = time.monotonic()
         if stop:
-            raise Interrupted(f"Saved in {self._folder.path} while filling the memory. Use --resume to go on.")
+            raise Interrupted(f"Saved while filling the memory. {self._advice}")
 
     def _save(self, step: int, named: list[Path]) -> None:
         """The snapshot, its checkpoint, then the named models: a kill leaves none of them without the ones before."""

@@ -16,8 +16,8 @@ from detectron2.config import CfgNode
 from detectron2.utils.comm import is_main_process
 
 from ismt.deploy.inference import choose_device
-from ismt.engine.launch import Place, follow_parent
-from ismt.errors import UserError
+from ismt.engine.launch import Place, follow_parent, slurm_tasks
+from ismt.errors import Interrupted, UserError
 
 package_logger = logging.getLogger("ismt")
 FORMAT = logging.Formatter("[%(asctime)s] %(message)s", "%m/%d %H:%M:%S")
@@ -34,8 +34,14 @@ def joined(cfg: CfgNode, place: Place) -> Iterator[torch.device]:
         if place.processes > 1:
             backend = "nccl" if device.type == "cuda" else "gloo"
             dist.init_process_group(backend, place.url, world_size=place.processes, rank=place.rank)
-            cleanup.callback(dist.destroy_process_group)
+            cleanup.push(leave_group)
         yield device
+
+
+def leave_group(kind: type[BaseException] | None, *_: object) -> None:
+    """Only when all ranks leave together. After one rank's own failure, NCCL could wait here for the others."""
+    if kind is None or issubclass(kind, UserError | Interrupted):
+        dist.destroy_process_group()
 
 
 def claim_device(cfg: CfgNode, place: Place) -> torch.device:
@@ -43,12 +49,13 @@ def claim_device(cfg: CfgNode, place: Place) -> torch.device:
     if device.type == "cuda":
         gpus = torch.cuda.device_count()
         # Slurm may show each task only its own GPU.
-        if place.local_processes > gpus and not (gpus == 1 and "SLURM_LOCALID" in os.environ):
-            raise UserError(f"{place.local_processes} processes were started on a machine with {gpus} GPUs.")
+        own_gpu = gpus == 1 and slurm_tasks() == place.processes
+        if place.local_processes > (gpus if device.index is None else 1) and not own_gpu:
+            raise UserError(f"{place.local_processes} processes cannot share {device} on a machine with {gpus} GPUs.")
         device = torch.device("cuda", place.local_rank % gpus if device.index is None else device.index)
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
-    elif "OMP_NUM_THREADS" not in os.environ and "SLURM_CPUS_PER_TASK" not in os.environ:
+    if "OMP_NUM_THREADS" not in os.environ and "SLURM_CPUS_PER_TASK" not in os.environ:
         torch.set_num_threads(max(1, torch.get_num_threads() // place.local_processes))
     return device
 

@@ -24,8 +24,8 @@ def rehearse(cfg: CfgNode, model: InteractiveRCNN) -> None:
     try:
         # As much as gradients and the optimizer's moments will take.
         reserve = [torch.empty(3, p.numel(), device=p.device) for p in model.parameters() if p.requires_grad]
-        if learns_from_unlabeled(cfg):
-            model.label([image(cfg.INPUT.MIN_SIZE_TEST or 800, cfg.INPUT.MAX_SIZE_TEST)] * unlabeled)
+        plain = image(cfg.INPUT.MIN_SIZE_TEST or 800, cfg.INPUT.MAX_SIZE_TEST)
+        model.label([plain] * model.images_per_pass(plain))
         model.train()(lessons).sum().backward()
         del reserve
     except RuntimeError as error:
@@ -35,7 +35,7 @@ def rehearse(cfg: CfgNode, model: InteractiveRCNN) -> None:
     if not all(all_gather(fits)):
         raise UserError(
             f"A step of {len(lessons)} images a pass does not fit in the memory of {model.device}. "
-            "Raise SOLVER.MICRO_BATCHES, which keeps the batch, or lower the image size."
+            "Raise SOLVER.MICRO_BATCHES, which keeps the batch, or lower TEST.IMS_PER_BATCH or the image size."
         )
     model.zero_grad()
     for buffer, saved in buffers:

@@ -67,8 +67,9 @@ class Run:
         if self._start.solver:
             trainer.solver.load_state_dict(self._start.solver)
         batches = TrainingBatches(cfg, splits.labeled, splits.unlabeled, get_rank(), get_world_size())
-        steps, workers = range(self.start, cfg.SOLVER.MAX_ITER), loader_workers(cfg, self.model.device)
-        trainer.batches = cleanup.enter_context(closing(prefetch(batches, steps, workers)))
+        steps, device = range(self.start, cfg.SOLVER.MAX_ITER), self.model.device
+        loader = prefetch(batches, steps, loader_workers(cfg, device), pin=device.type == "cuda")
+        trainer.batches = cleanup.enter_context(closing(loader))
         return trainer
 
     def _open_memory(self, cleanup: ExitStack) -> Memory:

@@ -54,7 +54,10 @@ class Solver:
 
     def state_dict(self) -> dict[str, dict]:
         """By name, because a change of weight decay or of rates regroups the parameters."""
-        moments = {name: self.optimizer.state.get(parameter, {}) for name, parameter in self._parameters.items()}
+        moments = {
+            name: {kind: value.cpu() for kind, value in self.optimizer.state.get(parameter, {}).items()}
+            for name, parameter in self._parameters.items()
+        }
         return {"moments": moments, "scaler": self.scaler.state_dict()}
 
     def load_state_dict(self, state: dict[str, dict]) -> None:

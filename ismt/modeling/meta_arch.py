@@ -26,6 +26,7 @@ from ismt.modeling.precision import DTYPES, autocast, fastest_precision
 from ismt.modeling.pyramid import Pyramid
 
 LOSS_NAMES = ("rpn_cls", "rpn_loc", "cls", "box_reg")
+CPU_PIXELS_PER_PASS = 1_000_000
 
 
 class Lesson(NamedTuple):
@@ -55,6 +56,7 @@ class InteractiveRCNN(GeneralizedRCNN):
         )
         self.pooler = PyramidPooler(cfg, shapes)
         self._precision = cfg.MODEL.PRECISION
+        self._test_batch = cfg.TEST.IMS_PER_BATCH
         self._least_test_score = cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST
         self._least_pseudo_score = min(self._least_test_score, cfg.ISMT.SCORE_THRESHOLD)
         speed_up_convolutions(self)
@@ -144,7 +146,7 @@ class InteractiveRCNN(GeneralizedRCNN):
         was_training = backbone.training
         backbone.eval()
         found: dict[int, list[np.ndarray]] = {}
-        for members in groups:
+        for members in (part for whole in groups for part in self._passes(whole, images[whole[0]])):
             with autocast(self.device, DTYPES[self.precision]):
                 pyramid = self._pyramid(backbone, [images[i] for i in members])
                 proposals = proposer.propose(pyramid, training=False)
@@ -153,6 +155,15 @@ class InteractiveRCNN(GeneralizedRCNN):
             found |= {i: [head[place] for head in per_head] for place, i in enumerate(members)}
         backbone.train(was_training)
         return [found[i] for i in range(len(images))]
+
+    def images_per_pass(self, image: Tensor) -> int:
+        """How many images of this size the teachers take at once. A CPU gains nothing from more pixels."""
+        most = CPU_PIXELS_PER_PASS // image[0].numel() if self.device.type == "cpu" else self._test_batch
+        return max(1, min(most, self._test_batch))
+
+    def _passes(self, members: list[int], image: Tensor) -> list[list[int]]:
+        size = self.images_per_pass(image)
+        return [members[start : start + size] for start in range(0, len(members), size)]
 
     def inference(self, batched_inputs: list[dict[str, Any]], do_postprocess: bool = True) -> list[Any]:
         """The first teacher's detections, with the stock model's inputs and outputs."""

@@ -19,6 +19,7 @@ SCHEMA = f"""
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL, checksum INTEGER NOT NULL);
 CREATE TABLE images (key TEXT PRIMARY KEY, about TEXT NOT NULL, labels BLOB NOT NULL, checksum INTEGER NOT NULL);
+CREATE TABLE absent (key TEXT PRIMARY KEY, about TEXT NOT NULL, labels BLOB NOT NULL, checksum INTEGER NOT NULL);
 """
 
 
@@ -62,7 +63,8 @@ class Memory:
                 db = on_failure.enter_context(closing(_read_only(snapshot)))
                 check_version(snapshot, db.execute("PRAGMA user_version").fetchone()[0], FORMAT_VERSION)
                 facts = db.execute("SELECT name, value, checksum FROM facts")
-                rows = chain(facts, db.execute("SELECT key, about, labels, checksum FROM images"))
+                labels = (db.execute(f"SELECT key, about, labels, checksum FROM {t}") for t in ("images", "absent"))
+                rows = chain(facts, *labels)
                 intact = all(row == sealed(*row[:-1]) for row in rows)
                 if not intact or db.execute("PRAGMA integrity_check").fetchone() != ("ok",):
                     raise DamagedFile(f"{snapshot} is damaged: its contents do not match their checksums.")
@@ -102,8 +104,14 @@ class Memory:
         )
 
     def keep_only(self, keys: set[str]) -> None:
+        """Set the other images aside, unseen by every method, until a later call names them again."""
         self._db.create_function("kept", 1, keys.__contains__)
-        self._db.execute("DELETE FROM images WHERE NOT kept(key)")
+        self._db.executescript("""
+            REPLACE INTO absent SELECT * FROM images WHERE NOT kept(key);
+            DELETE FROM images WHERE NOT kept(key);
+            INSERT OR IGNORE INTO images SELECT * FROM absent WHERE kept(key);
+            DELETE FROM absent WHERE kept(key);
+        """)
 
     def __contains__(self, key: str) -> bool:
         return self._db.execute("SELECT 1 FROM images WHERE key = ?", (key,)).fetchone() is not None

@@ -5,7 +5,7 @@
 #   scripts/run.sh ismt report --table output/table1/*
 # For other runs, export PERCENTS and FOLDS, and give --array an index for each pair.
 #SBATCH --job-name=ismt-array
-#SBATCH --array=0-19
+#SBATCH --array=0-11
 #SBATCH --signal=B:USR1@120
 #SBATCH --requeue
 #SBATCH --open-mode=append
@@ -20,7 +20,7 @@ if (($# < 2)) || [[ $1 == -* ]]; then
   exit 2
 fi
 IFS=', ' read -ra percents <<<"${PERCENTS:-1 2 5 10}"
-IFS=', ' read -ra folds <<<"${FOLDS:-1 2 3 4 5}"
+IFS=', ' read -ra folds <<<"${FOLDS:-1 2 3}"
 runs=$((${#percents[@]} * ${#folds[@]}))
 if ((SLURM_ARRAY_TASK_ID >= runs)); then
   echo "Nothing to do: the $runs runs are --array=0-$((runs - 1))."

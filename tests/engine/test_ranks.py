@@ -126,7 +126,7 @@ def test_ctrl_c_saves(tiny_config, tmp_path):
         os.killpg(job.pid, signal.SIGINT)
         status, _, err = ended(job)
     step = RunFolder(tmp_path).steps()[0]
-    assert status == 75 and err.count(f"Saved step {step} ") == 1 and "Traceback" not in err, err
+    assert status == 75 and err.count(f"Saved step {step}. ") == 1 and "Traceback" not in err, err
     assert step >= 20 and len(labels(tmp_path)) == 5 and lines(tmp_path)[-1]["iteration"] == step - 1
 
 

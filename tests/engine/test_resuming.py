@@ -47,7 +47,7 @@ def test_a_signalled_run_saves_and_resumes_exactly(tiny_config, tiny_run, tmp_pa
     with monkeypatch.context() as patch:
         before_step(lambda trainer: trainer.iter + 1 == step and signal.raise_signal(number), patch.setattr)
         ended = train(tiny_config, tmp_path, "--resume")
-    assert ended.status == 75 and f"Saved step {step} in {tmp_path}" in ended.err
+    assert ended.status == 75 and f"Saved step {step}. To go on, add: --resume --output {tmp_path}" in ended.err
     train(tiny_config, tmp_path, "--resume").succeeded()
     assert outcome(tmp_path) == outcome(tiny_run)
     assert any(line["iteration"] == 9 and "total_loss" in line for line in lines(tmp_path))
@@ -191,3 +191,26 @@ def test_data_may_move_and_unlabeled_images_may_change_but_labels_may_not(tiny_r
     for kind in ("test", "labeled"):
         edit_boxes(tmp_path / kind / "labels.json", bbox=[1, 1, 20, 20])
         train(config, tiny_run_copy, *longer).refused(f"the {kind} images or their labels have changed")
+
+
+def test_labels_outlast_reordered_sets_and_an_images_absence(tiny_run, tiny_run_copy, tmp_path):
+    config, away = write_project(tmp_path), tmp_path / "away.png"
+    draw(tmp_path / "more/new.png", 7)
+    sets = ["--resume", "--unlabeled", tmp_path / "more", "--unlabeled", tmp_path / "unlabeled"]
+    (tmp_path / "unlabeled/0.png").rename(away)
+    train(config, tiny_run_copy, *sets, "SOLVER.MAX_ITER", 11).succeeded()
+    before = labels(tiny_run)
+    gone, refilled = before.pop("0.png"), labels(tiny_run_copy / "memory_0000010.sqlite")
+    assert refilled.pop("new.png") and refilled == before
+    away.rename(tmp_path / "unlabeled/0.png")
+    train(config, tiny_run_copy, *sets, "SOLVER.MAX_ITER", 12).succeeded()
+    assert labels(tiny_run_copy / "memory_0000011.sqlite")["0.png"] == gone
+
+
+def test_a_run_stopped_in_its_last_evaluation_has_no_final_model_yet(tiny_config, tiny_run, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        before_step(lambda trainer: trainer.iter == 9 and signal.raise_signal(signal.SIGUSR1), patch.setattr)
+        assert train(tiny_config, tmp_path).status == 75
+    assert not (tmp_path / "model_final.pth").exists()
+    train(tiny_config, tmp_path, "--resume").succeeded()
+    assert outcome(tmp_path) == outcome(tiny_run)
