@@ -48,7 +48,8 @@ def check(paths: list[str], image_root: str = "") -> tuple[str, bool]:
         lines += ["Between the sets", *_listed(shared), ""]
     errors = sum(problem.fatal for problem in problems + shared)
     warnings = len(problems + shared) - errors
-    lines.append(f"{'Not fit' if errors else 'Fit'} to train on. Errors: {errors}. Warnings: {warnings}.")
+    fit = "Fit to train on." if train + tests else "No labels were found, so this is fit only as unlabeled images."
+    lines.append(f"{'Not fit to train on.' if errors else fit} Errors: {errors}. Warnings: {warnings}.")
     return "\n".join(lines).encode(errors="backslashreplace").decode(), not errors
 
 

@@ -60,10 +60,13 @@ def is_for_testing(split: str) -> bool:
     return bool(_VAL.search(split) or _TEST.search(split)) and not _TRAIN.search(split)
 
 
+def is_for_validation(split: str) -> bool:
+    return is_for_testing(split) and bool(_VAL.search(split))
+
+
 def _choose(path: Path, names: list[str], role: Role) -> str:
     if role == "test":
-        choices = [[name for name in names if is_for_testing(name) and word.search(name)] for word in (_VAL, _TEST)]
-        choices.append(names)
+        choices = [list(filter(is_for_validation, names)), list(filter(is_for_testing, names)), names]
     else:
         choices = [list(filter(_TRAIN.search, names)), [name for name in names if not is_for_testing(name)]]
     chosen = next(filter(None, choices), names * 2)
@@ -150,13 +153,15 @@ def _undivided(folder: Path) -> Reader | None:
 
 
 def _if_one_split(folder: Path, files: list[Path], reader: Reader) -> Reader:
-    """Reading all that lies above a dataset's root would mix its test images into training."""
+    """Reading all that lies above a dataset's root would mix its test images into training, or miss its images."""
 
     def read(request: Request) -> Dataset:
         for parent in sorted({file.parent for file in files}) if request.labels else ():
             parts = parent.relative_to(folder).parts
             if "ImageSets" in parts[1:] or any(map(is_for_testing, parts)):
                 raise UserError(f"{folder} holds a dataset's splits further down, such as {parent}. Give its root.")
+            if "labels" in parts and (images := folder.joinpath(*parts[: parts.index("labels")]) / "images").is_dir():
+                raise UserError(f"{folder} holds a dataset further down. Give its root, {images.parent}.")
         return reader(request)
 
     return read

@@ -2,6 +2,7 @@
 
 import filecmp
 import gc
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,12 +14,12 @@ from detectron2.data import DatasetFromList
 
 from ismt.data import voc
 from ismt.data.builtin import BUILTIN
-from ismt.data.catalog import image_roots, load_dataset
+from ismt.data.catalog import all_splits, image_roots, load_dataset
 from ismt.data.classes import adopt_classes
 from ismt.data.copies import CopyFinder, describe
 from ismt.data.dataset import Dataset, Problem, Record, stop_if_fatal, summarize
 from ismt.data.folds import hold_out, stac_fold
-from ismt.data.formats import Role
+from ismt.data.formats import Role, is_for_validation
 from ismt.data.locate import absolute
 from ismt.data.verify import quick_problems
 from ismt.errors import UserError
@@ -73,14 +74,14 @@ def load_splits(cfg: CfgNode) -> Splits:
     train = _load(settings, "train")
     first = train[0]
     tests = _load(settings, "test")
-    for dataset in train[1:] + tests:
-        adopt_classes(dataset, first.classes, first.category_ids, first.source)
     extra = _load(settings, "unlabeled")
-    problems = [problem for dataset in train + tests + extra for problem in dataset.problems]
     notes = []
     if held_out := settings.HOLD_OUT > 0 and not tests:
-        tests = [_take_hold_out(first, settings.HOLD_OUT)]
-        notes.append(_hold_out_note(tests[0]))
+        test, note = _own_test_set(first, settings)
+        tests, notes = [test], [note]
+    for dataset in train[1:] + tests:
+        adopt_classes(dataset, first.classes, first.category_ids, first.source)
+    problems = [problem for dataset in train + tests + extra for problem in dataset.problems]
     tested = [record for dataset in tests for record in dataset.records]
     labeled, hidden = _fold([record for dataset in train for record in dataset.records], settings)
     unlabeled = hidden + [record for dataset in extra for record in dataset.records]
@@ -94,8 +95,7 @@ def load_splits(cfg: CfgNode) -> Splits:
         stop_if_fatal(Problem(kind, where, fatal=True) for where in describe(leaked))
     labeled = _leave_out(labeled, leaked, "Labeled images left out as copies of test images", problems)
     unlabeled = _usable_unlabeled(unlabeled, labeled, tested, finder, problems)
-    for record in unlabeled:  # Another picture under an old name must not inherit its pseudo labels.
-        record["key"] += f":{finder.size(record['file_name'])}"
+    _assign_keys(unlabeled, finder)
     if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
         labeled = list(filter(_has_objects, labeled))
     if not any(map(_has_objects, labeled)):
@@ -120,7 +120,7 @@ def load_tests(cfg: CfgNode, classes: Sequence[str], category_ids: Sequence[int]
     tests = _load(settings, "test")
     if settings.HOLD_OUT > 0 and not tests:
         _check_settings(settings)
-        tests = [_take_hold_out(_load(settings, "train", limit=1)[0], settings.HOLD_OUT)]
+        tests = [_own_test_set(_load(settings, "train", limit=1)[0], settings)[0]]
     for dataset in tests:
         adopt_classes(dataset, classes, category_ids, "the model")
         stop_if_fatal(quick_problems(dataset.records))
@@ -152,7 +152,6 @@ def _load(settings: CfgNode, role: Role, limit: int | None = None) -> list[Datas
             dataset.report("Unlabeled sets with no image", entry)
         if role != "unlabeled" and not any(record.get("annotations") for record in dataset.records):
             _refuse_or_accept_background(dataset, entry, role, position)
-        _assign_keys(dataset.records, f"{role}{position + 1}" if position else role)
         datasets.append(dataset)
     return datasets
 
@@ -183,13 +182,42 @@ def _refuse_or_accept_background(dataset: Dataset, entry: str, role: Role, posit
         )
 
 
-def _assign_keys(records: Iterable[Record], prefix: str) -> None:
-    """A set is known by its place in the config, which outlasts moving or renaming its folder."""
-    seen: Counter[str] = Counter()
-    for record in records:
-        name = record["name"]
-        seen[name] += 1
-        record["key"] = f"{prefix}:{name}" if seen[name] == 1 else f"{prefix}#{seen[name]}:{name}"
+def _assign_keys(records: Sequence[Record], finder: CopyFinder) -> None:
+    """The memory knows an image by its name and size, which outlast moving, adding and reordering sets.
+
+    Another picture under an old name then inherits no labels. Where two files share both, their contents decide.
+    """
+    keys = [f"{record['name']}:{finder.size(record['file_name'])}" for record in records]
+    counts, seen = Counter(keys), Counter[str]()
+    for record, key in zip(records, keys, strict=True):
+        if counts[key] > 1:
+            key += f":{hashlib.sha256(Path(record['file_name']).read_bytes()).hexdigest()[:12]}"
+        seen[key] += 1
+        record["key"] = key if seen[key] == 1 else f"{key}#{seen[key]}"
+
+
+def _own_test_set(first: Dataset, settings: CfgNode) -> tuple[Dataset, str]:
+    """What to test on where no test set is given, and a sentence on it."""
+    if test := _validation_split(first, settings):
+        note = f"With no test set, the {len(test.records)} images of the validation split {test.source} are tested on."
+    else:
+        test = _take_hold_out(first, settings.HOLD_OUT)
+        note = f"With no test set, {len(test.records)} labeled images of {test.source} are held out to test on."
+    if len(test.records) < _FEW_TEST_IMAGES:
+        note += f" That is too few to judge by: below about {_FEW_TEST_IMAGES} images, AP is only a rough guide."
+    return test, note
+
+
+def _validation_split(first: Dataset, settings: CfgNode) -> Dataset | None:
+    """Ultralytics insists on a `val`, so people with none point it at their training images."""
+    entry = settings.TRAIN[0]
+    if sum(map(is_for_validation, all_splits(entry))) != 1:
+        return None
+    test = load_dataset(entry, "test", image_roots(settings.IMAGE_ROOT))
+    if not test.box_counts() or not set(_files(test.records)).isdisjoint(_files(first.records)):
+        return None
+    stop_if_fatal(test.problems)
+    return test
 
 
 def _take_hold_out(dataset: Dataset, share: float) -> Dataset:
@@ -203,13 +231,6 @@ def _take_hold_out(dataset: Dataset, share: float) -> Dataset:
         )
     dataset.records = [record for record in dataset.records if record["name"] not in names]
     return test
-
-
-def _hold_out_note(test: Dataset) -> str:
-    note = f"With no test set, {len(test.records)} labeled images of {test.source} are held out to test on."
-    if len(test.records) < _FEW_TEST_IMAGES:
-        note += f" That is too few to judge by: below about {_FEW_TEST_IMAGES} images, AP is only a rough guide."
-    return note
 
 
 def _fold(records: list[Record], settings: CfgNode) -> tuple[list[Record], list[Record]]:

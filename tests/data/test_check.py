@@ -40,3 +40,9 @@ def test_the_image_root_is_searched(tmp_path):
 
 def test_a_folder_without_images_is_not_fit(tmp_path):
     assert not check([str(tmp_path)])[1]
+
+
+def test_labels_in_a_format_that_is_not_read_are_not_called_fit_to_train_on(tmp_path):
+    picture(tmp_path / "a.jpg")
+    text(tmp_path / "a.json", '{"shapes": [], "imagePath": "a.jpg"}')
+    assert check([str(tmp_path)])[0].splitlines()[-1].startswith("No labels were found")

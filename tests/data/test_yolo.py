@@ -1,8 +1,9 @@
 import pytest
 
 from ismt.data.catalog import load_dataset
+from ismt.data.splits import load_tests
 from ismt.errors import UserError
-from tests.data.files import boxes, coco, names, picture, rotation, splits, text, yolo
+from tests.data.files import boxes, coco, config, names, picture, rotation, splits, text, yolo
 
 DOG = ("dog", [10, 5, 30, 15])
 
@@ -159,3 +160,25 @@ def test_corrected_labels_find_their_images_among_the_unlabeled(tmp_path):
     result = splits([coco(tmp_path / "first.json"), tmp_path / "fixed"], [tmp_path / "photos"])
     assert (names(result.labeled)[2:], names(result.unlabeled)) == (["day/a.jpg"], ["b.jpg"])
     assert result.labeled[2]["annotations"][0]["bbox"] == DOG[1]
+
+
+def test_a_folder_above_the_root_names_the_root(tmp_path):
+    yolo(tmp_path / "labeled/images", tmp_path / "labeled/labels", "a")
+    picture(tmp_path / "photos/b.jpg")
+    with pytest.raises(UserError, match=r"Give its root, .*/labeled\.$"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("others", "own_split"),
+    [("val: images/val", True), ("val: images/train", False), ("val: images/bare", False), ("test: images/val", False)],
+)
+def test_with_no_test_set_a_real_validation_split_replaces_the_hold_out(tmp_path, others, own_split):
+    ultralytics(tmp_path, f"train: images/train\n{others}")
+    yolo(tmp_path / "images/train", tmp_path / "labels/train", "a", "b", "c")
+    picture(tmp_path / "images/bare/x.jpg")
+    result = splits([tmp_path], HOLD_OUT=0.25)
+    tested = names(result.tests[0].records)
+    assert (tested == ["val.jpg"], "validation split" in result.notes[0]) == (own_split, own_split)
+    assert len(result.labeled) == (4 if own_split else 3) and not set(tested) & set(names(result.labeled))
+    assert names(load_tests(config([tmp_path], HOLD_OUT=0.25), ["cat", "dog"], [0, 1])[0].records) == tested
