@@ -1,6 +1,7 @@
 """`ismt train` and `ismt check`."""
 
 import argparse
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from ismt.cli.guard import guarded
 from ismt.engine.launch import Place, launch
 from ismt.engine.stopping import StopRequest
+from ismt.errors import UserError
 
 SETS = {"labeled": "DATASETS.TRAIN", "unlabeled": "DATASETS.UNLABELED", "test": "DATASETS.TEST"}
 PATHS = {"image_root": "DATASETS.IMAGE_ROOT", "weights": "MODEL.WEIGHTS"}
@@ -25,8 +27,8 @@ def add_commands(commands: Any) -> None:
     data.add_argument("--unlabeled", action="append", metavar="PATH", help="a folder of images, or a list of them")
     data.add_argument("--test", action="append", metavar="PATH", help="labels to judge by; else some are held out")
     data.add_argument("--image-root", metavar="FOLDER", help="where the images are, if not with their labels")
-    data.add_argument("--weights", metavar="FILE", help="a model to start from, or a model or run to evaluate")
-    data.add_argument("--output", metavar="RUN", help="the run's folder")
+    data.add_argument("--weights", metavar="FILE", help="a model or run to start from, or to evaluate")
+    data.add_argument("--output", metavar="RUN", help="the run's folder; default: ./output")
     parser.add_argument("--config-file", metavar="FILE", help="a YAML file, or a shipped one such as quickstart.yaml")
     parser.add_argument("--resume", action="store_true", help="continue the run in the output folder, if there is one")
     parser.add_argument("--eval-only", action="store_true", help="evaluate MODEL.WEIGHTS")
@@ -47,11 +49,21 @@ def add_commands(commands: Any) -> None:
 
 
 def train(args: argparse.Namespace) -> int:
+    refuse_stray_word(args.opts)
     stop = StopRequest()
     stop.listen()
     args.opts = shorthand(args) + args.opts
     work = partial(guarded, train_in_place, args, stop)
     return launch(work, stop, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url)
+
+
+def refuse_stray_word(words: list[str]) -> None:
+    """The first word that no flag takes starts the KEY VALUE pairs, and hides the flags after it."""
+    if words and not re.fullmatch(r"[A-Z][A-Z\d_]*(\.\w+)*", words[0]):
+        raise UserError(
+            f"{words[0]!r} is neither a flag's value nor a setting. Each path needs a flag of its own, and quotes if "
+            "it has spaces. Settings come last, in capitals, as in: SOLVER.MAX_ITER 300"
+        )
 
 
 def shorthand(args: argparse.Namespace) -> list[str]:

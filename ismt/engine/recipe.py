@@ -52,11 +52,12 @@ def fit_recipe(cfg: CfgNode, splits: Splits, device: torch.device, overrides: Se
     choose("ISMT.BURN_IN_ITERS", cfg.SOLVER.MAX_ITER // 3)
     choose("TEST.EVAL_PERIOD", max(100, cfg.SOLVER.MAX_ITER // 6))
     choose("SOLVER.CHECKPOINT_PERIOD", min(1000, max(100, cfg.SOLVER.MAX_ITER // 12)))
+    later = (labeled + unlabeled, 0) if cfg.ISMT.SUPERVISED_TWIN else (labeled, unlabeled)
     logger.info(
         "Chose %s on a ResNet-%d Faster R-CNN at %d px: %d steps of %d labeled images, then %d of %d labeled and "
         "%d unlabeled ones. KEY VALUE pairs change any of this; see config.yaml in the run's folder.",
         cfg.ISMT.NAME, cfg.MODEL.RESNETS.DEPTH, cfg.INPUT.MIN_SIZE_TEST, cfg.ISMT.BURN_IN_ITERS, labeled,
-        cfg.SOLVER.MAX_ITER - cfg.ISMT.BURN_IN_ITERS, labeled, unlabeled,
+        cfg.SOLVER.MAX_ITER - cfg.ISMT.BURN_IN_ITERS, *later,
     )  # fmt: skip
 
 

@@ -19,13 +19,17 @@ NO_MODEL = "--eval-only needs a trained model. Add --weights RUN, or MODEL.WEIGH
 def training_config(args: Namespace) -> tuple[CfgNode, bool]:
     """The config, and whether it is a base recipe, whose sizes are still to be fitted to the device and the data."""
     given = given_config(args)
+    given.MODEL.WEIGHTS = model_file(given.MODEL.WEIGHTS)
     if args.config_file:
         return given, False
     overrides = [*args.opts, "OUTPUT_DIR", given.OUTPUT_DIR]
+    if "MODEL.WEIGHTS" in args.opts[::2]:
+        overrides += ["MODEL.WEIGHTS", given.MODEL.WEIGHTS]
     if args.resume and RunFolder(given.OUTPUT_DIR).steps():
         return load_config(Path(given.OUTPUT_DIR) / "config.yaml", overrides), False
     if not given.DATASETS.TRAIN:
-        raise UserError("Pass --labeled PATH and --unlabeled FOLDER, or --config-file FILE.")
+        nothing = f"{given.OUTPUT_DIR} holds no run to resume. Name one with --output RUN, or start one. "
+        raise UserError(nothing * args.resume + "Pass --labeled PATH and --unlabeled FOLDER, or --config-file FILE.")
     recipe = base_recipe(gpu=choose_device(given.MODEL.DEVICE).type == "cuda")
     return load_config(recipe, ["DATASETS.HOLD_OUT", "0.15", *overrides]), True
 
@@ -50,7 +54,12 @@ def trained_weights(cfg: CfgNode, args: Namespace) -> str:
             name = ""
     if not name:
         raise UserError(NO_MODEL)
-    return str(find_model(Path(name))) if Path(name).is_dir() else name
+    return model_file(name)
+
+
+def model_file(name: str) -> str:
+    """A run's folder stands for its model."""
+    return str(find_model(Path(name))) if name and Path(name).is_dir() else name
 
 
 def given_config(args: Namespace) -> CfgNode:

@@ -38,7 +38,7 @@ def judge(run: Run, runs: Sequence[Run]) -> str:
     if twins:
         twin, objection = max(twins, key=lambda pair: _same_images(run, pair[0], "labeled"))
         return f"{unknown}: the twin in {twin.folder} {objection}."
-    return f"{unknown}: that takes a supervised twin, the same run with ISMT.SUPERVISED_TWIN True."
+    return f"{unknown}: that takes a supervised twin. To train one, repeat the command with --resume --twin."
 
 
 def _objection(run: Run, twin: Run) -> str:

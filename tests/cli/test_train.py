@@ -15,6 +15,8 @@ from tests.training import ROOT, edit_boxes, ismt, train, write_coco
     [
         (["SOLVER.MAXITER", 3], ["no setting SOLVER.MAXITER", "Did you mean SOLVER.MAX_ITER?"]),
         (["SOLVER.MAX_ITER"], ["KEY VALUE pairs"]),
+        (["SOLVER.MAX_ITER=3"], ["'SOLVER.MAX_ITER=3' is neither", "SOLVER.MAX_ITER 300"]),
+        (["--unlabeled", "my", "photos", "--twin"], ["'photos' is neither", "quotes"]),
         (["SEED", 1, "--resume"], ["--resume must come before"]),
         (["SOLVER.MAX_ITER", "many"], ["SOLVER.MAX_ITER", "'many'"]),
         (["SOLVER.MAX_ITER", 2], ["ISMT.BURN_IN_ITERS (4) is more than"]),
@@ -59,6 +61,7 @@ def test_bad_data_leaves_no_folder(tiny_config, tmp_path):
 
 def test_no_data_no_config_and_a_file_as_output(tiny_config, tmp_path):
     ismt("train", "--output", tmp_path).refused("--labeled PATH")
+    ismt("train", "--resume", "--output", tmp_path).refused(f"{tmp_path} holds no run to resume")
     train("absent.yaml", tmp_path).refused("no config file absent.yaml")
     train(tiny_config, tiny_config).refused("is a file")
 

@@ -1,5 +1,6 @@
 """Training with no config file."""
 
+import logging
 import signal
 
 import pytest
@@ -32,6 +33,15 @@ def test_flags_alone_train_resume_and_evaluate(tiny_config, tmp_path, monkeypatc
     assert results(tmp_path / "data/scores")["final"]["AP"] == results(tmp_path / "whole")["final"]["AP"]
 
 
+def test_a_run_is_starting_weights_and_a_twin_can_be_added_later(tiny_config, tiny_run, tmp_path):
+    data = ["--labeled", write_coco(tmp_path / "data/labels.json", range(10, 22))]
+    data += ["--unlabeled", tiny_config.parent / "unlabeled", "--output", tmp_path / "run"]
+    quick = pairs(TINY | {"SOLVER.MAX_ITER": 3, "MODEL.WEIGHTS": tiny_run})
+    out = ismt("train", *data, *quick).succeeded().out
+    assert f"from {tiny_run / 'model_final.pth'}" in out and "--resume --twin" in out
+    assert "supervised twin's" in ismt("train", *data, "--resume", "--twin", *quick).succeeded().out
+
+
 def fitted(images, side, overrides=()):
     record = {"height": 1000, "width": 1000, "annotations": [{"bbox": [0, 0, side, side]}]}
     cfg = load_config("small/ismt_plus.yaml", overrides)
@@ -48,6 +58,13 @@ def test_the_schedule_grows_with_the_data(images, steps):
 def test_small_objects_get_larger_images_unless_the_user_says_otherwise():
     assert [fitted(10, side).INPUT.MIN_SIZE_TEST for side in (200, 36, 2)] == [224, 448, 672]
     assert [fitted(10, 2, ["INPUT.MIN_SIZE_TEST", size]).INPUT.MIN_SIZE_TEST for size in ("100", "0")] == [100, 0]
+
+
+def test_a_supervised_run_is_not_said_to_use_unlabeled_images(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("ismt"), "propagate", True)
+    caplog.set_level(logging.INFO, "ismt")
+    fitted(10, 200, ["ISMT.SUPERVISED_TWIN", "True"])
+    assert "8 labeled and 0 unlabeled" in caplog.text
 
 
 def test_micro_batches_are_the_fewest_that_fit():
