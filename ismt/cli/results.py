@@ -35,10 +35,11 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser("report", help="write one page on one or several runs")
     parser.set_defaults(handler=report)
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN")
-    parser.add_argument(
+    result = parser.add_mutually_exclusive_group()
+    result.add_argument(
         "--output", type=Path, metavar="FILE", help="default: RUN/report.html, or ./report.html for several"
     )
-    parser.add_argument("--table", action="store_true", help="print mean ± deviation over folds instead")
+    result.add_argument("--table", action="store_true", help="print mean ± deviation over folds instead")
 
 
 def predict(args: argparse.Namespace) -> None:

@@ -12,7 +12,7 @@ from typing import TypeVar
 import torch
 from tqdm import tqdm
 
-from ismt.data.dataset import Dataset, Record, measure
+from ismt.data.dataset import Dataset, Problem, Record, measure, summarize
 from ismt.data.images import DRAWN_MARK, list_images
 from ismt.data.locate import absolute
 from ismt.deploy import pictures
@@ -38,8 +38,8 @@ def predict(
     device: str = "auto",
 ) -> str:
     """Write the results, and return what to tell the user."""
-    root, records = find_images(inputs)
     predictor = Predictor(run, threshold, device)
+    root, records = find_images(inputs)
     trained = predictor.trained
     folder = output_folder(output, Path("predictions"), (JSON, PICTURES))
     found = _detect(predictor, records)
@@ -66,7 +66,10 @@ def find_images(inputs: Sequence[Path]) -> tuple[Path, list[Record]]:
     for path in paths:
         if not path.exists():
             raise UserError(f"There is no image or folder {path}.")
-        files += list_images(path)[0] if path.is_dir() else [path]
+        images, others = list_images(path) if path.is_dir() else ([path], [])
+        files += images
+        for sentence in summarize(Problem("Files skipped as not images", str(file)) for file in others):
+            logger.warning("%s", sentence)
     if not files:
         raise UserError(f"There are no images in {', '.join(map(str, inputs))}.")
     root = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))

@@ -60,7 +60,9 @@ def _likely_cause(run: Run) -> str:
     if run.is_twin:
         return "This run uses no pseudo labels, so it is probably overfitting its labeled images."
     recall, precision, rate = run.recent("pseudo/recall"), run.recent("pseudo/precision"), _box_rate(run)
-    too_few = "so missed objects are probably being taught as background: lower ISMT.SCORE_THRESHOLD."
+    # A box rate raises the thresholds above ISMT.SCORE_THRESHOLD, and lowering that alone may then change nothing.
+    remedy = "lower ISMT.SCORE_THRESHOLD" + (" and raise ISMT.BOX_RATE" if run.config.get("ISMT.BOX_RATE") else "")
+    too_few = f"so missed objects are probably being taught as background: {remedy}."
     too_many = "so false boxes are probably being taught as objects: raise ISMT.SCORE_THRESHOLD."
     if recall is not None and recall < LOW_RECALL and (precision is None or recall <= precision):
         return f"The pseudo labels find only {recall:.0%} of the objects, {too_few}"

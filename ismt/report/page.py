@@ -18,6 +18,8 @@ def write_report(runs: list[Path], output: Path) -> None:
     page = _render(read_runs(runs)).encode(errors="replace")
     if output.is_dir():
         raise UserError(f"The report cannot be written to {output}: it is a folder.")
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"The report cannot be written to {output}: its name must end in .html.")
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         with replacing(output) as temporary:

@@ -18,6 +18,8 @@ from ismt.data.catalog import load_dataset
 from ismt.data.splits import load_splits
 from ismt.deploy.labels import export_labels
 from ismt.pseudo_labels.memory import Entry, Memory
+from ismt.storage.run_folder import find_memory
+from tests.data.files import picture, rotation
 
 BOX = [10, 5, 30, 25, 0.9, 1]
 OUTPUTS = {"coco": "labels.json", "yolo": "labels"}
@@ -181,3 +183,20 @@ def test_corrected_labels_are_a_second_labeled_set(ismt, train, run, data, tmp_p
     assert [(box["bbox"], box["category_id"]) for box in record["annotations"]] == [([12, 24, 60, 48], 2)]
     before, after = (json.loads((folder / "results.json").read_text()) for folder in (run, second))
     assert after["burn_in"]["AP50"] > before["final"]["AP50"] / 2 > 0
+
+
+def test_labels_with_no_box_are_not_offered_for_training(ismt):
+    said = ismt("labels", save_run("run", [entry("a.jpg", labels=([], []))]), "--output", "labels.json")
+    assert "No box passed" in said and "--labeled" not in said
+
+
+def test_a_phone_photo_is_upright_in_the_memory_the_labels_and_the_predictions(ismt, train, data, tmp_path):
+    photos = picture(tmp_path / "photos/a.jpg", (60, 40), exif=rotation(6)).parent
+    run = train(tmp_path / "run", [*data.flags, "--unlabeled", photos], 1, 2)
+    with closing(Memory.open(find_memory(run))) as memory:
+        assert [(entry.width, entry.height) for entry in memory] == [(40, 60)]
+    ismt("labels", run, "--output", "labels.json")
+    ismt("predict", run, photos)
+    for file in ("labels.json", "predictions/predictions.json"):
+        assert [(image["width"], image["height"]) for image in COCO(file).imgs.values()] == [(40, 60)]
+    assert Image.open("predictions/pictures/a.jpg").size == (40, 60)

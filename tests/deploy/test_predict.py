@@ -38,7 +38,8 @@ def test_files_of_one_name_get_a_picture_each(ismt, run, data):
     for name, source in zip(names, data.spare, strict=False):
         Path(name).parent.mkdir(exist_ok=True)
         Image.open(source).save(name)
-    ismt("predict", run, "day", "night/a.jpg", "day/a.jpg", "--output", "out")
+    Path("day/phone.HEIC").touch()
+    assert "phone.HEIC" in ismt("predict", run, "day", "night/a.jpg", "day/a.jpg", "--output", "out")
     assert [image["file_name"] for image in COCO("out/predictions.json").imgs.values()] == names
     assert len(list(Path("out/pictures").rglob("*.jpg"))) == 4
 
@@ -63,6 +64,8 @@ def test_nothing_is_overwritten_and_pictures_are_not_read_back(ismt, run, data):
         ("RUN broken.jpg --threshold 50", "from 0 to 1"),
         ("RUN broken.jpg --threshold nan", "from 0 to 1"),
         ("RUN broken.jpg --device tpu", "device"),
+        ("empty RUN", "neither a model file"),
+        ("RUN broken.jpg --output plain.pth", "plain.pth is a file"),
         ("empty broken.jpg", "neither a model file"),
         ("plain.pth broken.jpg", "not a model that `ismt train` saved"),
     ],

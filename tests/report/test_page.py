@@ -136,3 +136,10 @@ def test_an_output_that_cannot_be_written_is_named_and_leaves_nothing(output, ma
     with pytest.raises(UserError, match="cannot be written"):
         write_report([folder], tmp_path / output)
     assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_a_file_of_another_kind_is_not_replaced(make_run):
+    folder = make_run()
+    with pytest.raises(UserError, match=r"must end in \.html"):
+        write_report([folder], folder / "results.json")
+    assert (folder / "results.json").read_text().startswith("{")
