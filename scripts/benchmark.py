@@ -6,10 +6,12 @@ Each measurement has a process of its own, because ISMT tunes its process's allo
 """
 
 import argparse
+import logging
 import multiprocessing
 import statistics
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -35,8 +37,14 @@ class Bench(NamedTuple):
     rounds: int
 
 
+def prepare() -> None:
+    logging.disable(logging.CRITICAL)
+    warnings.simplefilter("ignore")
+    multiprocessing.set_start_method("fork", force=True)  # for the stock loaders' workers, as in a user's process
+
+
 def apart(work: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=datasets.quiet) as process:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=prepare) as process:
         return process.submit(work, *arguments).result()
 
 

@@ -27,23 +27,23 @@ class QuickConv2d(Conv2d):
         return torch.addcmul(shift.view(-1, 1, 1), y, scale.view(-1, 1, 1)).to(y.dtype)
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if tile := self._winograd_tile(x):
-            return WinogradConvolution.apply(x, weight, bias, tile)
+        if self._suits_winograd(x):
+            return WinogradConvolution.apply(x, weight, bias)
         return F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
 
-    def _winograd_tile(self, x: Tensor) -> int | None:
-        """The tile size at which Winograd's method beats the CPU's direct fp32 kernel, if there is one.
+    def _suits_winograd(self, x: Tensor) -> bool:
+        """Whether Winograd's method beats the CPU's direct fp32 kernel.
 
         Its transforms must be small beside its products: that takes many channels, and many tiles for each weight.
         The direct kernel is slowest backward, so less of both will do in training.
         """
         plain = (self.kernel_size, self.stride, self.padding, self.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
         if not plain or self.groups > 1 or x.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
-            return None
+            return False
         channels, cells = min(self.in_channels, self.out_channels), x.numel() // self.in_channels
         if torch.is_grad_enabled() and self.weight.requires_grad:
-            return None if channels < 64 or cells < channels / 4 else 4 if cells >= 3 * channels else 2
-        return 4 if channels >= 96 and cells >= max(1024, 4 * channels) else None
+            return channels >= 64 and cells >= max(700, 1.5 * channels)
+        return channels >= 96 and cells >= max(1024, 4 * channels)
 
 
 def speed_up_convolutions(model: nn.Module) -> None:

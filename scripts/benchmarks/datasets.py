@@ -1,19 +1,12 @@
 """Data to time on."""
 
 import json
-import logging
-import warnings
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 SHAPES = [(320, 240), (320, 213), (240, 320), (320, 180), (320, 320), (213, 320)]
-
-
-def quiet() -> None:
-    logging.disable(logging.CRITICAL)
-    warnings.simplefilter("ignore")
 
 
 def write_photos(folder: Path, count: int, scale: float, classes: int, boxes: int) -> Path:

@@ -40,7 +40,7 @@ def prepared(config: str, data: Path, images: int | None, *settings: str) -> Ite
     with ExitStack() as cleanup:
         cfg = configure(config, data, "OUTPUT_DIR", cleanup.enter_context(tempfile.TemporaryDirectory()), *settings)
         splits = load_splits(cfg)
-        labeled = list(splits.labeled)[:images]
+        labeled = [record | {"key": record["name"]} for record in splits.labeled][:images]
         unlabeled = [{key: value for key, value in record.items() if key != "annotations"} for record in labeled]
         run = Run(cfg, replace(splits, labeled=labeled, unlabeled=unlabeled), choose_device("auto"), StopRequest())
         yield run, run.build_trainer(cleanup)

@@ -77,17 +77,14 @@ def test_bf16_features_do_not_move_a_box(device):
 
 
 @quick
-@given(
-    shape=st.tuples(st.integers(1, 3), st.integers(1, 5), st.integers(1, 13), st.integers(1, 13)),
-    m=st.sampled_from([2, 4]),
-)
-def test_winograd(shape, m):
+@given(shape=st.tuples(st.integers(1, 3), st.integers(1, 5), st.integers(1, 13), st.integers(1, 13)))
+def test_winograd(shape):
     torch.manual_seed(0)
     inputs = [torch.randn(size, requires_grad=True) for size in (shape, (4, shape[1], 3, 3), (4,))]
-    assert_same(WinogradConvolution.apply(*inputs, m), torch.conv2d(*inputs, padding=1), inputs, 2e-5)
+    assert_same(WinogradConvolution.apply(*inputs), torch.conv2d(*inputs, padding=1), inputs, 2e-5)
 
 
-@pytest.mark.parametrize("channels, side, stride", [(8, 20, 1), (8, 4, 2), (64, 5, 1), (96, 33, 1), (96, 33, 2)])
+@pytest.mark.parametrize("channels, side, stride", [(8, 20, 1), (8, 4, 2), (64, 27, 1), (96, 33, 1), (96, 33, 2)])
 def test_convolution_with_frozen_norm(channels, side, stride):
     torch.manual_seed(0)
     stock = Conv2d(channels, channels, 3, stride, 1, bias=False, norm=FrozenBatchNorm2d(channels))
