@@ -63,7 +63,7 @@ class Run:
             boxes_per_image = np.array([*self.facts["labeled_boxes"].values()]) / len(splits.labeled)
             memory = self._open_memory(cleanup) if is_main_process() else None
             labeler = PseudoLabeler(cfg, self.model, splits, memory, boxes_per_image)
-        trainer = Trainer(cfg, self.model, labeler, self._stop)
+        trainer = cleanup.enter_context(closing(Trainer(cfg, self.model, labeler, self._stop)))
         if self._start.solver:
             trainer.solver.load_state_dict(self._start.solver)
         batches = TrainingBatches(cfg, splits.labeled, splits.unlabeled, get_rank(), get_world_size())

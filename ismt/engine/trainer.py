@@ -1,5 +1,6 @@
 """The training step of the paper's section 3.5."""
 
+import gc
 import logging
 import math
 import time
@@ -52,11 +53,12 @@ class Trainer(TrainerBase):
         self.solver = Solver(cfg, model)
         self.students: nn.Module = model
         if get_world_size() > 1:
-            # Looking for unused parameters also fixes the order of DDP's sums, which an exact resume on CPUs needs.
-            cpu = model.device.type == "cpu"
+            # Looking for unused parameters also fixes the order of DDP's sums. An exact resume on CPUs needs that
+            # once a sum has more than two terms.
+            fixed = model.device.type == "cpu" and get_world_size() > 2
             # About 1×1 kernels, whose two layouts are the same bytes.
             warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
-            self.students = DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=cpu)
+            self.students = DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=fixed)
         self.skipped_in_a_row = 0
         self.stopping = False
         self.scalars: dict[str, float] = {}
@@ -65,6 +67,12 @@ class Trainer(TrainerBase):
         self._terms = torch.ones(2, len(LOSS_NAMES), device=model.device)
         if not cfg.ISMT.REGRESS_PSEUDO_BOXES:
             self._terms[1, [LOSS_NAMES.index("rpn_loc"), LOSS_NAMES.index("box_reg")]] = 0
+
+    def close(self) -> None:
+        """Let go of DDP. Freed after the process group, it would join gloo's threads under the GIL, and can hang."""
+        if self.students is not self.model:
+            self.students = self.model
+            gc.collect()
 
     def run_step(self) -> None:
         started = time.perf_counter()

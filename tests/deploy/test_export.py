@@ -40,7 +40,10 @@ def images(data):
 
 def assert_same(rows, predictor, image):
     ours = [[*box.box, box.score, predictor.classes.index(box.name)] for box in predictor(image)]
-    assert len(rows) == len(ours) > 0
+    assert len(rows) == len(ours)
+    if not ours:
+        assert min(image.size) < 50, "only a sliver of an image may give no detection"
+        return
     # In any order, since rounding can swap scores that are nearly equal.
     same = (abs(np.array(rows)[:, None] - np.array(ours)) < [0.02] * 4 + [1e-4] * 2).all(2)
     assert same.any(0).all() and same.any(1).all()

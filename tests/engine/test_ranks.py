@@ -167,6 +167,21 @@ def test_a_signal_to_one_rank_saves_all_and_any_number_resumes(tiny_config, pair
     assert len(now) == 5 and sum(now[name] == rows for name, rows in saved.items()) >= 3  # one step sees two
 
 
+def check_threads_on_leaving(rank):
+    signal_second(2, rank)
+    before, leave = psutil.Process().num_threads(), torch.distributed.destroy_process_group
+
+    def checked():
+        leave()
+        print("threads left:", psutil.Process().num_threads() - before, flush=True)
+
+    torch.distributed.destroy_process_group = checked
+
+
+def test_nothing_holds_the_process_group_when_a_job_leaves_it(tiny_config, tmp_path):
+    assert Job(command(tiny_config, tmp_path), 2, check_threads_on_leaving).wait().out.count("threads left: 0") == 2
+
+
 def save_each_rank(folder, rank):
     Trainer.after_train = lambda trainer: torch.save(trainer.model.state_dict(), folder / f"rank-{rank}")
 
