@@ -1,13 +1,16 @@
 """Running the teachers over many images, for the memory, for evaluation and for users alike."""
 
 import os
-from collections.abc import Generator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
+from detectron2.evaluation import inference_context
 
 from ismt.data.images import UnreadableImage
 from ismt.data.loader import PlainBatches, Records, prefetch
@@ -15,10 +18,18 @@ from ismt.data.views import View
 from ismt.errors import UserError
 from ismt.modeling.meta_arch import InteractiveRCNN
 
+A = TypeVar("A")
+B = TypeVar("B")
+# Each lane holds a batch's features, so many cores share operators instead.
+MAX_LANES = 8
+
 
 class Detected(NamedTuple):
     size: tuple[int, int]  # height, width
     per_teacher: list[np.ndarray]  # (n, 6), in the original image's pixels
+
+
+Found = dict[int, Detected | UnreadableImage]
 
 
 def choose_device(name: str) -> torch.device:
@@ -58,10 +69,39 @@ def plan_batches(records: Records, size: int) -> list[list[int]]:
 
 def detect_batches(
     model: InteractiveRCNN, cfg: CfgNode, records: Records, batches: Sequence[Sequence[int]], *, to_label: bool = False
-) -> Generator[dict[int, Detected | UnreadableImage], None, None]:
+) -> Generator[Found, None, None]:
     """For each batch of positions, what was found at each, or why its image cannot be read."""
-    workers = loader_workers(cfg, model.device) if len(batches) > 1 else 0
-    with closing(prefetch(PlainBatches(cfg, records), batches, workers, pin=model.device.type == "cuda")) as loaded:
-        for positions, views in zip(batches, loaded, strict=True):
-            found = iter(detect_views(model, [view for view in views if isinstance(view, View)], to_label=to_label))
-            yield {i: next(found) if isinstance(view, View) else view for i, view in zip(positions, views, strict=True)}
+    source = PlainBatches(cfg, records)
+
+    def detect(positions: Sequence[int], views: list[View | UnreadableImage]) -> Found:
+        found = iter(detect_views(model, [view for view in views if isinstance(view, View)], to_label=to_label))
+        return {i: next(found) if isinstance(view, View) else view for i, view in zip(positions, views, strict=True)}
+
+    threads, cuda = torch.get_num_threads(), model.device.type == "cuda"
+    with inference_context(model):
+        if not cuda and 1 < threads <= MAX_LANES and len(records) >= threads * cfg.TEST.IMS_PER_BATCH:
+            yield from in_lanes(lambda positions: detect(positions, source[positions]), batches, threads)
+            return
+        with closing(
+            prefetch(source, batches, loader_workers(cfg, model.device) if len(batches) > 1 else 0, cuda)
+        ) as loaded:
+            yield from map(detect, batches, loaded)
+
+
+def in_lanes(work: Callable[[A], B], items: Sequence[A], lanes: int) -> Generator[B, None, None]:
+    """`map`, with each core on an item of its own. Sharing every operator leaves cores idle much of the time."""
+    waiting: deque[Future[B]] = deque()
+    try:
+        with ThreadPoolExecutor(lanes, initializer=use_one_thread) as pool:
+            for item in items:
+                waiting.append(pool.submit(work, item))
+                if len(waiting) > lanes:
+                    yield waiting.popleft().result()
+            yield from (future.result() for future in waiting)
+    finally:
+        torch.set_num_threads(lanes)  # a thread's setting is also the default for later ones
+
+
+def use_one_thread() -> None:
+    torch.get_num_threads()  # PyTorch sets a thread up on first use, which would undo the next line
+    torch.set_num_threads(1)

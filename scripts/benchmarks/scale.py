@@ -51,7 +51,7 @@ def start_up(annotations: Path, workers: int, output: Path) -> tuple[float, floa
     command += ["--labeled", str(annotations), "--output", str(output)]
     command += ["DATASETS.LABELED_PERCENT", "10", "DATALOADER.NUM_WORKERS", str(workers)]
     started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as job:
         assert job.stdout is not None
         try:
             next(line for line in job.stdout if "burn-in 1/" in line)
