@@ -74,29 +74,34 @@ def plus(bench: Bench) -> Rows:
     yield "Step of ismt_plus, against ismt's", f"({paper:.2f} s)", f"{ours_:.2f} s", f"{ours_ / paper:.2f}"
 
 
+def rates(rounds: int, theirs: Callable[[], float], tasks: dict[str, Callable[[], float]]) -> Rows:
+    base, *measured = in_turns(rounds, theirs, *tasks.values())
+    for title, rate in zip(tasks, measured, strict=True):
+        yield title, f"{base:.2f} images/s", f"{rate:.2f} images/s", f"{rate / base:.2f}"
+
+
 def inference(title: str, config: str, images: int, bench: Bench) -> Rows:
-    tasks = {"Evaluation": ours.evaluation_rate, "Filling the memory": ours.filling_rate}
-    works = [partial(work, config, bench.data, images) for work in (stock.inference_rate, *tasks.values())]
-    theirs, *rates = in_turns(bench.rounds, *works)
-    for task, rate in zip(tasks, rates, strict=True):
-        yield f"{task}, {title}", f"{theirs:.2f} images/s", f"{rate:.2f} images/s", f"{rate / theirs:.2f}"
+    theirs, evaluation, filling = (
+        partial(work, config, bench.data, images)
+        for work in (stock.inference_rate, ours.evaluation_rate, ours.filling_rate)
+    )
+    yield from rates(
+        bench.rounds, theirs, {f"Evaluation, {title}": evaluation, f"Filling the memory, {title}": filling}
+    )
 
 
 def predict(bench: Bench) -> Rows:
     model = apart(ours.untrained_model, SMALL, bench.data, bench.scratch / "run")
-    photos = datasets.write_photos(bench.scratch / "photos", 24, scale=12.5, classes=1, boxes=3).parent
-    for title, folder in (
-        ("the data's images", datasets.link_images(bench.data, bench.scratch / "links", 300)),
-        ("12-megapixel photos", photos),
-    ):
-        works = partial(stock.predictor_rate, SMALL, bench.data, folder), partial(ours.predict_rate, model, folder)
-        theirs, rate = in_turns(bench.rounds, *works)
-        yield (
-            f"`ismt predict` with pictures, {title}",
-            f"{theirs:.2f} images/s",
-            f"{rate:.2f} images/s",
-            f"{rate / theirs:.2f}",
-        )
+    folders = {
+        "the data's images": datasets.link_images(bench.data, bench.scratch / "links", 300),
+        "12-megapixel photos": datasets.write_photos(bench.scratch / "photos", 24, 12.5, classes=1, boxes=3).parent,
+    }
+    for title, folder in folders.items():
+        tasks: dict[str, Callable[[], float]] = {
+            f"`{' '.join(['ismt predict', *flags])}`, {title}": partial(ours.predict_rate, model, folder, *flags)
+            for flags in (["--no-pictures"], [])
+        }
+        yield from rates(bench.rounds, partial(stock.predictor_rate, SMALL, bench.data, folder), tasks)
 
 
 def synchronisations(bench: Bench) -> Rows:

@@ -107,12 +107,14 @@ def untrained_model(config: str, data: Path, folder: Path) -> Path:
     return folder
 
 
-def predict_rate(model: Path, folder: Path) -> float:
-    """The whole command once Python has its imports: loading the model, detecting, and writing JSON and pictures."""
+def predict_rate(model: Path, folder: Path, *flags: str) -> float:
+    """The whole command once Python has its imports: loading the model, detecting, and writing the results."""
     import ismt.deploy.predict  # noqa: F401
 
     with tempfile.TemporaryDirectory() as output:
-        taken = seconds(lambda: command("predict", str(model), str(folder), "--output", output, "--threshold", "0.5"))
+        taken = seconds(
+            lambda: command("predict", str(model), str(folder), "--output", output, "--threshold", "0.5", *flags)
+        )
     return len(list(folder.glob("*.jpg"))) / taken
 
 

@@ -33,13 +33,14 @@ def stock_config(config: str, data: Path, *settings: str) -> CfgNode:
     cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
     cfg.DATASETS.TRAIN = cfg.DATASETS.TEST = ("timed",)
     cfg.DATALOADER.NUM_WORKERS = 8 if torch.cuda.is_available() else 2
+    cfg.MODEL.WEIGHTS = str(locate_weights(cfg.MODEL.WEIGHTS))  # so that no download is timed
     cfg.SOLVER.BASE_LR = ours.SOLVER.BASE_LR
     return cfg
 
 
 def load_backbone(model: torch.nn.Module, name: str) -> None:
     """The ImageNet weights that our side has too, since proposals, and so the work, depend on them."""
-    model.load_state_dict(stock_names(read_weights(locate_weights(name))["model"]), strict=False)
+    model.load_state_dict(stock_names(read_weights(Path(name))["model"]), strict=False)
 
 
 @contextmanager
@@ -57,8 +58,7 @@ def step_seconds(config: str, data: Path, images: int, count: int) -> float:
         return step_time(step, count)
 
 
-def predictor(config: str, data: Path, *settings: str) -> DefaultPredictor:
-    cfg = stock_config(config, data, *settings)
+def predictor(cfg: CfgNode) -> DefaultPredictor:
     weights, cfg.MODEL.WEIGHTS = cfg.MODEL.WEIGHTS, ""
     made = DefaultPredictor(cfg)
     load_backbone(made.model, weights)
@@ -66,7 +66,7 @@ def predictor(config: str, data: Path, *settings: str) -> DefaultPredictor:
 
 
 def inference_rate(config: str, data: Path, images: int) -> float:
-    made = predictor(config, data)
+    made = predictor(stock_config(config, data))
     records = DatasetCatalog.get("timed")[:images]
     loader = build_detection_test_loader(
         records, mapper=DatasetMapper(made.cfg, False), num_workers=made.cfg.DATALOADER.NUM_WORKERS
@@ -76,5 +76,12 @@ def inference_rate(config: str, data: Path, images: int) -> float:
 
 
 def predictor_rate(config: str, data: Path, folder: Path) -> float:
-    made, files = predictor(config, data, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0.5"), sorted(folder.glob("*.jpg"))
-    return len(files) / seconds(lambda: [made(cv2.imread(str(file))) for file in files])
+    """Loading the model and detecting. It writes nothing."""
+    cfg, files = stock_config(config, data, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0.5"), sorted(folder.glob("*.jpg"))
+
+    def predict() -> None:
+        made = predictor(cfg)
+        for file in files:
+            made(cv2.imread(str(file)))
+
+    return len(files) / seconds(predict)
