@@ -24,7 +24,7 @@ from ismt.engine.ranks import all_gather, copy_from_main
 from ismt.engine.solver import Solver
 from ismt.engine.stopping import StopRequest
 from ismt.errors import UserError
-from ismt.modeling.ema import live_statistics
+from ismt.modeling.ema import burn_in_decay, live_statistics
 from ismt.modeling.losses import total_loss
 from ismt.modeling.meta_arch import LOSS_NAMES, InteractiveRCNN, Lesson
 
@@ -90,8 +90,8 @@ class Trainer(TrainerBase):
         if sound := self._judge(all_gather(outcome), bool(unlabeled)):
             self.solver.step(self.iter, norm)
             copy_from_main(self._statistics)  # which are the ones that a checkpoint holds
-            # During the burn-in a teacher is a copy of its student.
-            self.model.move_teachers(self.cfg.ISMT.EMA_DECAY if self.iter >= self.cfg.ISMT.BURN_IN_ITERS else 0)
+            decay, burning_in = self.cfg.ISMT.EMA_DECAY, self.iter < self.cfg.ISMT.BURN_IN_ITERS
+            self.model.move_teachers(burn_in_decay(decay, self.iter) if burning_in else decay)
         elif statistics:
             torch._foreach_copy_(self._statistics, statistics)
         self.solver.clear()

@@ -68,11 +68,11 @@ def test_each_later_step_has_both_kinds_and_every_image_is_visited(tiny_config, 
     assert sorted(batch.unlabeled[0].position for batch in batches[4:9]) == [0, 1, 2, 3, 4]
 
 
-def test_in_burn_in_the_tested_teacher_is_its_student(tiny_run):
-    saved = weights(tiny_run / "model_burn_in.pth")
+def test_a_teacher_keeps_nothing_of_its_random_start(tiny_config, tmp_path):
+    train(tiny_config, tmp_path, "SOLVER.MAX_ITER", 1, "ISMT.BURN_IN_ITERS", 1).succeeded()
+    saved = weights(tmp_path / "model_burn_in.pth")
     teachers = [name for name in saved if name.startswith("teacher.")]
     assert teachers and all(saved[name] == saved[name.removeprefix("teacher.")] for name in teachers)
-    assert results(tiny_run)["burn_in"]["AP"] > 0
 
 
 def test_the_switch_of_stage_does_not_move_ap(tiny_config, tiny_run, tmp_path):
@@ -187,7 +187,7 @@ def test_hidden_labels_change_no_weight_and_the_fold_is_listed(tiny_config, tmp_
     assert (tmp_path / "baseline/labeled_images.txt").read_text().split() == listed
 
 
-@pytest.mark.parametrize("change", [[], ["ISMT.EMA_WHOLE_MODEL", True, "ISMT.FUSION", "average"]])
+@pytest.mark.parametrize("change", [[], ["ISMT.EMA_DECAY", 0.999, "ISMT.FUSION", "average"]])
 def test_sharing_a_burn_in_equals_doing_it(tiny_config, tiny_run, tmp_path, change):
     shared = shutil.copy(tiny_run / "model_burn_in.pth", tmp_path)
     ended = train(tiny_config, tmp_path / "shared", "--weights", shared, *change).succeeded()

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ismt.modeling.dropblock import DropBlock
-from ismt.modeling.ema import move_teacher
+from ismt.modeling.ema import burn_in_decay, move_teacher
 from ismt.modeling.losses import class_loss, detection_loss, total_loss
 from ismt.modeling.matching import BACKGROUND, IGNORED
 
@@ -33,6 +33,11 @@ def test_equation_4():
     assert teacher[0].tolist() == pytest.approx([1.02, -1.9])
     move_teacher(teacher, student, 0)
     assert teacher[0].tolist() == student[0].tolist() == [3, 8]
+
+
+def test_the_burn_ins_decay_rises_from_zero_but_never_above_the_runs():
+    assert [burn_in_decay(0.9999, step) for step in (0, 10, 90, 5000)] == [0, 0.5, 0.9, 0.99]
+    assert burn_in_decay(0, 5000) == 0
 
 
 def test_equation_5():
