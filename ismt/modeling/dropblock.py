@@ -1,18 +1,16 @@
 """DropBlock (Ghiasi et al., 2018), which shows each student another part of a region."""
 
+from functools import reduce
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-def spread(corners: Tensor, size: int) -> Tensor:
-    """For each cell, how many of the size × size blocks with these top-left corners cover it."""
-    return F.avg_pool2d(F.pad(corners, [size - 1] * 4), size, stride=1, divisor_override=1)
-
-
 def block_chance(rate: float, size: int, side: int) -> float:
     """The chance of a block at each position that drops `rate` of a map on average, though blocks overlap."""
-    cover = spread(torch.ones(1, 1, side - size + 1, side - size + 1), size)
+    positions = side - size + 1
+    cover = F.conv_transpose2d(torch.ones(1, 1, positions, positions), torch.ones(1, 1, size, size))  # blocks a cell
     low, high = 0.0, 1.0
     for _ in range(30):
         chance = (low + high) / 2
@@ -21,7 +19,7 @@ def block_chance(rate: float, size: int, side: int) -> float:
 
 
 class DropBlock(nn.Module):
-    """Zeroes square blocks of each region's `side` × `side` features, in all channels alike."""
+    """Zeroes square blocks of each region's `side` × `side` features, in each channel apart."""
 
     def __init__(self, rate: float, size: int, side: int) -> None:
         super().__init__()
@@ -31,6 +29,9 @@ class DropBlock(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         if not self.training or self.rate == 0:
             return features
-        corners = torch.rand(len(features), 1, self.positions, self.positions, device=features.device) < self.chance
-        kept = spread(corners.float(), self.size) == 0
-        return features * (kept / (1 - self.rate)).to(features.dtype)
+        regions, channels = features.shape[:2]
+        spared = torch.rand(regions, self.positions, self.positions, channels, device=features.device) >= self.chance
+        kept = F.pad(spared, [0, 0] + [self.size - 1] * 4, value=True)
+        for axis in (1, 2):  # a cell is kept if every block that covers it was spared
+            kept = reduce(torch.logical_and, kept.unfold(axis, self.size, 1).unbind(-1))
+        return features * kept.permute(0, 3, 1, 2) / (1 - self.rate)

@@ -56,4 +56,5 @@ def test_dropblock_drops_its_rate_in_whole_blocks_and_keeps_the_mean(rate, size)
     assert torch.equal(
         torch.nn.functional.max_pool2d(torch.nn.functional.pad(whole_blocks, [size - 1] * 4), size, 1), holes
     )
+    assert not torch.equal(holes[:, 0], holes[:, 1])
     assert torch.equal(block.eval()(holes), holes)
