@@ -10,7 +10,7 @@ from ismt.deploy.destination import output_folder
 from ismt.deploy.onnx_graph import to_onnx
 from ismt.deploy.stock import as_yaml, stock_model, stock_settings
 from ismt.deploy.trained import TrainedModel
-from ismt.storage.files import replacing, write_json, write_text
+from ismt.storage.files import write_bytes, write_json, write_text
 
 
 def export_detectron2(run: Path, output: Path | None = None) -> str:
@@ -19,7 +19,7 @@ def export_detectron2(run: Path, output: Path | None = None) -> str:
     weights = io.BytesIO()
     torch.save({"model": stock_model(trained).state_dict()}, weights)
     folder = output_folder(output, trained.path.with_name("export"), ("model.pth", "config.yaml", "classes.json"))
-    _write(folder / "model.pth", weights.getvalue())
+    write_bytes(folder / "model.pth", weights.getvalue())
     settings = stock_settings(trained) | {"MODEL.WEIGHTS": str(folder.absolute() / "model.pth")}
     write_text(folder / "config.yaml", as_yaml(settings))
     write_json(folder / "classes.json", _facts(trained))
@@ -34,14 +34,9 @@ def export_onnx(run: Path, output: Path | None = None) -> str:
     sizes = {"min_size": trained.cfg.INPUT.MIN_SIZE_TEST, "max_size": trained.cfg.INPUT.MAX_SIZE_TEST}
     graph = to_onnx(stock_model(trained), _facts(trained) | sizes)
     path = output_folder(output, trained.path.with_name("export"), [name]) / name
-    _write(path, graph)
+    write_bytes(path, graph)
     return f"Exported {trained} to {path}. Its metadata holds the class names and the size to resize images to."
 
 
 def _facts(trained: TrainedModel) -> dict[str, Any]:
     return {"classes": trained.classes, "category_ids": trained.category_ids, "score_threshold": trained.threshold}
-
-
-def _write(path: Path, contents: bytes) -> None:
-    with replacing(path) as draft:
-        draft.write_bytes(contents)

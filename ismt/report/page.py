@@ -10,7 +10,7 @@ from ismt.report.findings import diagnose
 from ismt.report.gallery import strips
 from ismt.report.run import Run, read_runs
 from ismt.report.verdict import judge
-from ismt.storage.files import replacing
+from ismt.storage.files import write_bytes
 
 
 def write_report(runs: list[Path], output: Path) -> None:
@@ -22,8 +22,7 @@ def write_report(runs: list[Path], output: Path) -> None:
         raise UserError(f"The report cannot be written to {output}: its name must end in .html.")
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(output) as temporary:
-            temporary.write_bytes(page)
+        write_bytes(output, page)
     except OSError as error:
         raise UserError(f"The report cannot be written to {output}: {error.strerror}.") from error
 

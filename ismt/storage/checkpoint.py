@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ismt.errors import DamagedFile, UserError, check_version
-from ismt.storage.files import replacing
+from ismt.storage.files import write_bytes
 
 FORMAT_VERSION = 1
 
@@ -18,8 +18,7 @@ def save_checkpoint(path: Path, contents: dict[str, Any]) -> None:
     # Through a buffer, because torch reports a full disk as an obscure RuntimeError.
     buffer = io.BytesIO()
     torch.save({"format_version": FORMAT_VERSION, **contents}, buffer)
-    with replacing(path) as temporary:
-        temporary.write_bytes(buffer.getbuffer())
+    write_bytes(path, buffer.getbuffer())
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:
