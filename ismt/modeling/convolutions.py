@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
 from torch import Tensor, nn
 
+from ismt.modeling.unfolded import UnfoldedConvolution
 from ismt.modeling.winograd import WinogradConvolution
 
 
@@ -27,23 +28,26 @@ class QuickConv2d(Conv2d):
         return torch.addcmul(shift.view(-1, 1, 1), y, scale.view(-1, 1, 1)).to(y.dtype)
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if self._suits_winograd(x):
-            return WinogradConvolution.apply(x, weight, bias)
+        plain = (self.kernel_size, self.padding, self.dilation, self.groups) == ((3, 3), (1, 1), (1, 1), 1)
+        if plain and x.device.type == "cpu" and not torch.is_autocast_enabled("cpu"):
+            channels, cells = min(self.in_channels, self.out_channels), x.numel() // self.in_channels
+            learning = torch.is_grad_enabled() and self.weight.requires_grad
+            if self.stride == (1, 1) and suits_winograd(channels, cells, learning):
+                return WinogradConvolution.apply(x, weight, bias)
+            if learning and channels >= 128:
+                return UnfoldedConvolution.apply(x, weight, bias, self.stride[0])
         return F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
 
-    def _suits_winograd(self, x: Tensor) -> bool:
-        """Whether Winograd's method beats the CPU's direct fp32 kernel.
 
-        Its transforms must be small beside its products: that takes many channels, and many tiles for each weight.
-        The direct kernel is slowest backward, so less of both will do in training.
-        """
-        plain = (self.kernel_size, self.stride, self.padding, self.dilation) == ((3, 3), (1, 1), (1, 1), (1, 1))
-        if not plain or self.groups > 1 or x.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
-            return False
-        channels, cells = min(self.in_channels, self.out_channels), x.numel() // self.in_channels
-        if torch.is_grad_enabled() and self.weight.requires_grad:
-            return channels >= 64 and cells >= max(700, 1.5 * channels)
-        return channels >= 96 and cells >= max(1024, 4 * channels)
+def suits_winograd(channels: int, cells: int, learning: bool) -> bool:
+    """Whether Winograd's method beats the CPU's direct fp32 kernel.
+
+    Its transforms must be small beside its products: that takes many channels, and many tiles for each weight.
+    The direct kernel is slowest backward, so less of both will do in training.
+    """
+    if learning:
+        return channels >= 64 and cells >= max(500, 1.5 * channels)
+    return channels >= 96 and cells >= max(1024, 4 * channels)
 
 
 def speed_up_convolutions(model: nn.Module) -> None:

@@ -22,6 +22,7 @@ from ismt.modeling.meta_arch import InteractiveRCNN, Lesson
 from ismt.modeling.pooler import PyramidPooler
 from ismt.modeling.precision import autocast
 from ismt.modeling.pyramid import Pyramid
+from ismt.modeling.unfolded import UnfoldedConvolution
 from ismt.modeling.winograd import WinogradConvolution
 
 quick = settings(max_examples=30, derandomize=True, deadline=None)
@@ -84,7 +85,17 @@ def test_winograd(shape):
     assert_same(WinogradConvolution.apply(*inputs), torch.conv2d(*inputs, padding=1), inputs, 2e-5)
 
 
-@pytest.mark.parametrize("channels, side, stride", [(8, 20, 1), (8, 4, 2), (64, 27, 1), (96, 33, 1), (96, 33, 2)])
+@quick
+@given(shape=st.tuples(*[st.integers(1, 3)] * 2, *[st.integers(1, 9)] * 2), stride=st.integers(1, 2))
+def test_unfolded_convolution(shape, stride):
+    torch.manual_seed(0)
+    inputs = [torch.randn(size, requires_grad=True) for size in (shape, (4, shape[1], 3, 3), (4,))]
+    assert_same(UnfoldedConvolution.apply(*inputs, stride), torch.conv2d(*inputs, stride, padding=1), inputs, 2e-5)
+
+
+@pytest.mark.parametrize(
+    "channels, side, stride", [(8, 20, 1), (8, 4, 2), (64, 27, 1), (96, 33, 1), (96, 33, 2), (128, 7, 1), (128, 9, 2)]
+)
 def test_convolution_with_frozen_norm(channels, side, stride):
     torch.manual_seed(0)
     stock = Conv2d(channels, channels, 3, stride, 1, bias=False, norm=FrozenBatchNorm2d(channels))
