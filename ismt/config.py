@@ -21,6 +21,8 @@ def default_config() -> CfgNode:
     # Filled in from the data, as is ROI_HEADS.NUM_CLASSES, so that a model file carries its classes.
     cfg.MODEL.CLASS_NAMES = []
     cfg.MODEL.CATEGORY_IDS = []
+    # Fit a new FPN's first layers to the scale of a pretrained backbone's features, on a few labeled images.
+    cfg.MODEL.FPN.CALIBRATE = False
     # "auto", "fp32", "bf16" or "fp16". Boxes, scores, weights and the memory are always fp32.
     cfg.MODEL.PRECISION = "auto"
 
@@ -45,10 +47,12 @@ def default_config() -> CfgNode:
     cfg.INPUT.UNLABELED_COLOR = "jitter"
     # Zoom each student's view by a factor in this range, cropping what outgrows the training size.
     cfg.INPUT.SCALE_JITTER = (1.0, 1.0)
+    # Flip and zoom the teachers' view differently at each visit, so that the memory fuses several views.
+    cfg.INPUT.VARY_TEACHER_VIEW = False
     # The share of unlabeled views that are blended with a second image, whose labels come from the memory.
     cfg.INPUT.MIXUP = 0.0
 
-    # "SGD" or "AdamW".
+    # "SGD", "AdamW" or "SOAP".
     cfg.SOLVER.OPTIMIZER = "SGD"
     cfg.SOLVER.BACKBONE_LR_FACTOR = 1.0
     # The last share of MAX_ITER, over which the rate falls linearly towards zero.
@@ -80,6 +84,10 @@ def default_config() -> CfgNode:
     # Above 0, each class has its own threshold, no lower than η, that passes this multiple of its boxes per
     # labeled image.
     cfg.ISMT.BOX_RATE = 0.0
+    # Every student learns the mean of all the teachers' memories, instead of the next teacher's.
+    cfg.ISMT.CONSENSUS = False
+    # Regions on a stored box that fails its threshold learn that box's score. Otherwise they are background.
+    cfg.ISMT.TEACH_DOUBTS = False
     # γ in Equation 5.
     cfg.ISMT.UNLABELED_WEIGHT = 2.0
     # Whether students learn the positions of pseudo boxes, as in Equation 3, or only their classes.
@@ -97,6 +105,10 @@ def default_config() -> CfgNode:
     cfg.ISMT.DROPBLOCK_SIZE = 3
     # Above 0, the ROI heads classify with focal loss of this exponent.
     cfg.ISMT.FOCAL_GAMMA = 0.0
+    # Teach the RPN to score an anchor by the IoU that its proposal reaches, instead of 1.
+    cfg.ISMT.RPN_LEARNS_IOU = False
+    # Every class's box regressor learns from the objects of all classes.
+    cfg.ISMT.SHARE_REGRESSION = False
     # If OUTPUT_DIR holds a run, use OUTPUT_DIR-2, OUTPUT_DIR-3 and so on instead of stopping.
     cfg.ISMT.NUMBER_OUTPUT_DIR = False
     return cfg

@@ -22,7 +22,7 @@ CHOICES = {
     "INPUT.MIN_SIZE_TRAIN_SAMPLING": ("choice", "range"),
     "INPUT.LABELED_COLOR": COLORS,
     "INPUT.UNLABELED_COLOR": COLORS,
-    "SOLVER.OPTIMIZER": ("SGD", "AdamW"),
+    "SOLVER.OPTIMIZER": ("SGD", "AdamW", "SOAP"),
     "SOLVER.LR_SCHEDULER_NAME": ("WarmupMultiStepLR", "WarmupCosineLR"),
     "ISMT.FUSION": ("nms", "average", "latest", "fixed"),
 }

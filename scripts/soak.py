@@ -40,7 +40,7 @@ SOLVER: {{MAX_ITER: 16, CHECKPOINT_PERIOD: 3, IMS_PER_BATCH: 2, UNLABELED_IMS_PE
 TEST: {{EVAL_PERIOD: 5}}
 ISMT: {{BURN_IN_ITERS: {BURN_IN}, SCORE_THRESHOLD: 0.1}}
 """
-RECIPES = {"paper": ["quickstart.yaml"], "plus": ["quickstart.yaml", "base/plus.yaml"]}
+RECIPES = {"paper": ["quickstart.yaml"], "plus": ["quickstart.yaml", "base/soap.yaml", "base/plus.yaml"]}
 PHASES = ("start", "burn-in", "switch", "fill", "self-training", "evaluation", "save")
 # Forked from a process that has done the imports, a job starts at once.
 CONTEXT = multiprocessing.get_context("forkserver")

@@ -29,3 +29,12 @@ def tiny_run(tiny_config, tmp_path_factory):
 @pytest.fixture
 def tiny_run_copy(tiny_run, tmp_path):
     return shutil.copytree(tiny_run, tmp_path / "copy")
+
+
+@pytest.fixture
+def two_threads():
+    import torch
+
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(1)

@@ -1,5 +1,5 @@
-# Unbiased Teacher's recipe, with this detector's budget and optimizer.
-_BASE_: ismt.yaml
+# Unbiased Teacher's recipe, with the budget and the optimizer of ismt_plus.
+_BASE_: [ismt.yaml, ../base/soap.yaml]
 INPUT: {LABELED_COLOR: half_strong, UNLABELED_COLOR: strong}
 ISMT:
   HEADS: [FCROIHeads]

@@ -17,11 +17,21 @@ from numpy.random import Generator, default_rng
 from torch.utils.data import DataLoader, Dataset
 
 from ismt.data.images import UnreadableImage
-from ismt.data.views import Placement, View, Viewer, blend
+from ismt.data.views import Picture, Placement, View, Viewer, blend
 
 T = TypeVar("T")
 Records = Sequence[dict[str, Any]]
 LABELED, UNLABELED, STAND_INS, SIZES = range(4)
+Sources = list[tuple[int, Placement]]  # the images that a view shows, by position: its own, and any blended into it
+
+
+class Draw(NamedTuple):
+    """An image's turn in a step."""
+
+    position: int
+    visit: int  # how many turns it has had
+    size: int
+    rng: Generator
 
 
 class Labeled(NamedTuple):
@@ -31,9 +41,9 @@ class Labeled(NamedTuple):
 
 class Unlabeled(NamedTuple):
     position: int  # in the unlabeled set
-    plain: View
+    for_teachers: View
     view: View
-    sources: list[tuple[int, Placement]]  # the images that the view shows: this one, and any blended into it
+    sources: Sources
 
 
 class Batch(NamedTuple):
@@ -62,14 +72,14 @@ class TrainingBatches(Dataset[Batch]):
         # One size for all of a step's images keeps padding small.
         size = self._viewer.training_size(default_rng([cfg.SEED, SIZES, step]))
 
-        def load(
-            make: Callable[[int, int, Generator], T], stream: int, step: int, count: int, total: int
-        ) -> list[T | None]:
+        def load(make: Callable[[Draw], T], stream: int, step: int, count: int, total: int) -> list[T | None]:
             samples: list[T | None] = []
             for place in range(step * count, (step + 1) * count)[self._rank :: self._processes]:
                 position = int(shuffled(cfg.SEED, stream, place // total, total)[place % total])
                 try:
-                    samples.append(make(position, size, default_rng([cfg.SEED, stream, place, 1])))
+                    samples.append(
+                        make(Draw(position, place // total, size, default_rng([cfg.SEED, stream, place, 1])))
+                    )
                 except UnreadableImage as error:
                     samples.append(None)
                     problems.append(str(error))
@@ -80,36 +90,53 @@ class TrainingBatches(Dataset[Batch]):
         if later < 0:
             return Batch(labeled, [], problems)
         if cfg.ISMT.SUPERVISED_TWIN:
-            return Batch(labeled + load(self._load_labeled, STAND_INS, later, count, len(self._labeled)), [], problems)
+            return Batch(labeled + load(self._load_stand_in, STAND_INS, later, count, len(self._labeled)), [], problems)
         return Batch(labeled, load(self._load_unlabeled, UNLABELED, later, count, len(self._unlabeled)), problems)
 
-    def _load_labeled(self, position: int, size: int, rng: Generator) -> Labeled:
-        record = self._labeled[position]
-        picture = self._viewer.open(record, for_students=True)
-        view = self._viewer.augmented(picture, size, self._cfg.INPUT.LABELED_COLOR, rng)
-        rows = [[*box["bbox"], -1 if box["iscrowd"] else box["category_id"]] for box in record["annotations"]]
-        return Labeled(view, view.placement.to_view(np.array(rows).reshape(-1, 5)))
+    def _load_labeled(self, draw: Draw) -> Labeled:
+        picture = self._viewer.open(self._labeled[draw.position], for_students=True)
+        view = self._viewer.augmented(picture, draw.size, self._cfg.INPUT.LABELED_COLOR, draw.rng)
+        return Labeled(view, self._targets([(draw.position, view.placement)]))
 
-    def _load_unlabeled(self, position: int, size: int, rng: Generator) -> Unlabeled:
-        color = self._cfg.INPUT.UNLABELED_COLOR
-        picture = self._viewer.open(self._unlabeled[position], for_students=True)
-        view = self._viewer.augmented(picture, size, color, rng)
-        sources = [(position, view.placement)]
-        if rng.random() < self._cfg.INPUT.MIXUP and (partner := self._partner(view, size, rng)):
-            view = View.of(blend(view.pixels, partner[1].pixels), view.placement)
-            sources.append((partner[0], partner[1].placement))
-        return Unlabeled(position, self._viewer.plain(picture), view, sources)
+    def _load_stand_in(self, draw: Draw) -> Labeled:
+        """A labeled image, augmented as an unlabeled one would be."""
+        picture = self._viewer.open(self._labeled[draw.position], for_students=True)
+        view, sources = self._mixed(picture, self._labeled, draw)
+        return Labeled(view, self._targets(sources))
 
-    def _partner(self, view: View, size: int, rng: Generator) -> tuple[int, View] | None:
-        """Another image to blend with, if a few tries find one that is upright or wide like this one."""
-        for position in rng.integers(len(self._unlabeled), size=4).tolist():
+    def _load_unlabeled(self, draw: Draw) -> Unlabeled:
+        viewer = self._viewer
+        picture = viewer.open(self._unlabeled[draw.position], for_students=True)
+        for_teachers = (
+            viewer.varied(picture, draw.visit) if self._cfg.INPUT.VARY_TEACHER_VIEW else viewer.plain(picture)
+        )
+        return Unlabeled(draw.position, for_teachers, *self._mixed(picture, self._unlabeled, draw))
+
+    def _targets(self, sources: Sources) -> np.ndarray:
+        def rows(position: int) -> np.ndarray:
+            boxes = self._labeled[position]["annotations"]
+            return np.reshape([[*box["bbox"], -1 if box["iscrowd"] else box["category_id"]] for box in boxes], (-1, 5))
+
+        return np.concatenate([placement.to_view(rows(position)) for position, placement in sources])
+
+    def _mixed(self, picture: Picture, records: Records, draw: Draw) -> tuple[View, Sources]:
+        """A student's view, which may be blended with another of the records that is upright or wide like it."""
+        color, rng = self._cfg.INPUT.UNLABELED_COLOR, draw.rng
+        view = self._viewer.augmented(picture, draw.size, color, rng)
+        sources = [(draw.position, view.placement)]
+        tries = 4 if rng.random() < self._cfg.INPUT.MIXUP else 0
+        for position in rng.integers(len(records), size=tries).tolist():
             try:
-                picture = self._viewer.open(self._unlabeled[position], for_students=True)
+                partner = self._viewer.open(records[position], for_students=True)
             except UnreadableImage:
                 continue
-            if (picture.size[0] > picture.size[1]) == (view.pixels.shape[0] > view.pixels.shape[1]):
-                return position, self._viewer.augmented(picture, size, self._cfg.INPUT.UNLABELED_COLOR, rng)
-        return None
+            if (partner.size[0] > partner.size[1]) == (view.pixels.shape[0] > view.pixels.shape[1]):
+                other = self._viewer.augmented(partner, draw.size, color, rng)
+                return View.of(blend(view.pixels, other.pixels), view.placement), [
+                    *sources,
+                    (position, other.placement),
+                ]
+        return view, sources
 
 
 class PlainBatches(Dataset[list[View | UnreadableImage]]):

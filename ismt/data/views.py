@@ -12,6 +12,8 @@ from torch import Tensor
 from ismt.data.color import recolor
 from ismt.data.images import UnreadableImage, read_image
 
+TEACHER_VIEWS = ((True, 1.0), (False, 1.15), (True, 0.85), (False, 1.0))  # flipped, zoom
+
 
 class Placement(NamedTuple):
     """Where the original lies in a view: view point = original point × scale + shift. A flip is a negative scale."""
@@ -86,7 +88,13 @@ class Viewer:
     def plain(self, picture: Picture) -> View:
         """The unflipped image at test size."""
         size = self._input.MIN_SIZE_TEST
-        return self._view(picture, [ZoomedResize(size, self._input.MAX_SIZE_TEST, 1)] if size else [])
+        return self._view(picture, [ZoomedResize(size, self._input.MAX_SIZE_TEST)] if size else [])
+
+    def varied(self, picture: Picture, visit: int) -> View:
+        """The teachers' view at an image's first, second and later visits after the plain one."""
+        flipped, zoom = TEACHER_VIEWS[visit % len(TEACHER_VIEWS)]
+        sizes = [round(size * zoom) for size in (self._input.MIN_SIZE_TEST, self._input.MAX_SIZE_TEST)]
+        return self._view(picture, [ZoomedResize(*sizes)] * bool(sizes[0]) + self._flips(float(flipped)))
 
     def training_size(self, rng: Generator) -> int:
         sizes = self._input.MIN_SIZE_TRAIN
@@ -99,10 +107,13 @@ class Viewer:
         if settings.CROP.ENABLED:
             steps.append(T.RandomCrop(settings.CROP.TYPE, settings.CROP.SIZE))
         steps.append(ZoomedResize(size, settings.MAX_SIZE_TRAIN, np.exp(rng.uniform(*np.log(settings.SCALE_JITTER)))))
-        if settings.RANDOM_FLIP != "none":
-            horizontal = settings.RANDOM_FLIP == "horizontal"
-            steps.append(T.RandomFlip(horizontal=horizontal, vertical=not horizontal))
-        return self._view(picture, steps, color, rng)
+        return self._view(picture, steps + self._flips(0.5), color, rng)
+
+    def _flips(self, chance: float) -> list[T.Augmentation]:
+        axis = self._input.RANDOM_FLIP
+        return (
+            [] if axis == "none" else [T.RandomFlip(chance, horizontal=axis != "vertical", vertical=axis == "vertical")]
+        )
 
     def _view(self, picture: Picture, steps: list[T.Augmentation], color: str = "none", rng: Any = None) -> View:
         image = T.AugInput(picture.pixels)
@@ -117,7 +128,7 @@ class Viewer:
 class ZoomedResize(T.ResizeShortestEdge):
     """The usual resize times a zoom. Whatever outgrows the usual size is cropped away at random."""
 
-    def __init__(self, size: int, max_size: int, zoom: float) -> None:
+    def __init__(self, size: int, max_size: int, zoom: float = 1) -> None:
         super().__init__(size, max_size, "choice")
         self.zoom = zoom
 

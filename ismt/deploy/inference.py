@@ -1,11 +1,9 @@
 """Running the teachers over many images, for the memory, for evaluation and for users alike."""
 
 import os
-from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Generator, Sequence
 from contextlib import closing
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,10 +14,9 @@ from ismt.data.images import UnreadableImage
 from ismt.data.loader import PlainBatches, Records, prefetch
 from ismt.data.views import View
 from ismt.errors import UserError
+from ismt.modeling.lanes import in_lanes
 from ismt.modeling.meta_arch import InteractiveRCNN
 
-A = TypeVar("A")
-B = TypeVar("B")
 # Each lane holds a batch's features, so many cores share operators instead.
 MAX_LANES = 8
 
@@ -86,22 +83,3 @@ def detect_batches(
             prefetch(source, batches, loader_workers(cfg, model.device) if len(batches) > 1 else 0, cuda)
         ) as loaded:
             yield from map(detect, batches, loaded)
-
-
-def in_lanes(work: Callable[[A], B], items: Sequence[A], lanes: int) -> Generator[B, None, None]:
-    """`map`, with each core on an item of its own. Sharing every operator leaves cores idle much of the time."""
-    waiting: deque[Future[B]] = deque()
-    try:
-        with ThreadPoolExecutor(lanes, initializer=use_one_thread) as pool:
-            for item in items:
-                waiting.append(pool.submit(work, item))
-                if len(waiting) > lanes:
-                    yield waiting.popleft().result()
-            yield from (future.result() for future in waiting)
-    finally:
-        torch.set_num_threads(lanes)  # a thread's setting is also the default for later ones
-
-
-def use_one_thread() -> None:
-    torch.get_num_threads()  # PyTorch sets a thread up on first use, which would undo the next line
-    torch.set_num_threads(1)

@@ -9,14 +9,17 @@ from operator import itemgetter
 
 import numpy as np
 from detectron2.config import CfgNode
+from detectron2.evaluation import inference_context
 from detectron2.utils.comm import get_rank, get_world_size, is_main_process
 from tqdm import tqdm
 
 from ismt.data.loader import Unlabeled
 from ismt.data.splits import Splits
+from ismt.data.views import View
 from ismt.deploy.inference import Detected, detect_batches, detect_views, plan_batches
 from ismt.engine.ranks import all_gather, on_main
 from ismt.errors import UserError
+from ismt.modeling.lanes import can_halve, in_halves
 from ismt.modeling.meta_arch import InteractiveRCNN, Lesson
 from ismt.pseudo_labels.curator import Curator
 from ismt.pseudo_labels.fusion import union
@@ -25,6 +28,7 @@ from ismt.pseudo_labels.quality import Quality
 from ismt.pseudo_labels.selection import interact
 
 logger = logging.getLogger(__name__)
+Labels = dict[int, list[np.ndarray]]  # each teacher's or their consensus, by an image's position
 
 
 class PseudoLabeler:
@@ -34,7 +38,6 @@ class PseudoLabeler:
         self, cfg: CfgNode, model: InteractiveRCNN, splits: Splits, memory: Memory | None, boxes_per_image: np.ndarray
     ) -> None:
         self._cfg, self._model, self._splits = cfg, model, splits
-        self._teachers = len(cfg.ISMT.HEADS)
         self._quality = Quality(splits.classes)
         self.box_counts: list[float] = []
         self._top_score = 0.0
@@ -46,23 +49,36 @@ class PseudoLabeler:
         readable = [sample for sample in samples if sample is not None]
         sightings = []
         if self._cfg.ISMT.FUSION != "fixed":
-            found = detect_views(self._model, [sample.plain for sample in readable], to_label=True)
+            found = self._look([sample.for_teachers for sample in readable])
             sightings = [(sample.position, seen) for sample, seen in zip(readable, found, strict=True)]
         shares = all_gather((sightings, [[position for position, _ in sample.sources] for sample in readable]))
-        labels = on_main(partial(self._fuse, shares))
-        return [sample and self._lesson(sample, labels) for sample in samples]
+        labels, doubts = on_main(partial(self._fuse, shares))
+        return [sample and self._lesson(sample, labels, doubts) for sample in samples]
 
-    def _fuse(self, shares: list[tuple[list[tuple[int, Detected]], list[list[int]]]]) -> dict[int, list[np.ndarray]]:
+    def _look(self, views: list[View]) -> list[Detected]:
+        def detect(chosen: Sequence[int]) -> list[Detected]:
+            return detect_views(self._model, [views[i] for i in chosen], to_label=True)
+
+        if not can_halve(self._model.device):
+            return detect(range(len(views)))
+        with inference_context(self._model):
+            halves = in_halves(detect, [view.tensor for view in views])
+        found = {i: seen for half in halves for i, seen in zip(*half, strict=True)}
+        return [found[i] for i in range(len(views))]
+
+    def _fuse(self, shares: list[tuple[list[tuple[int, Detected]], list[list[int]]]]) -> tuple[Labels, Labels]:
         for position, seen in (sighting for sightings, _ in shares for sighting in sightings):
             self._remember(position, seen)
             self._top_score = max(self._top_score, *(float(rows[:, 4].max(initial=0)) for rows in seen.per_teacher))
         views = [sources for _, of_rank in shares for sources in of_rank]
-        labels = {i: self.curator.labels(self._splits.unlabeled[i]["key"]) for sources in views for i in sources}
+        keys = {i: self._splits.unlabeled[i]["key"] for sources in views for i in sources}
+        labels = {i: self.curator.labels(key) for i, key in keys.items()}
         for position, *_ in views:
             hidden = self._splits.hidden
             self._quality.add(labels[position], hidden[position].get("annotations") if hidden else None)
-            self.box_counts.append(sum(map(len, labels[position])) / self._teachers)
-        return labels
+            self._quality.compare(self.curator.opinions(keys[position]))
+            self.box_counts.append(sum(map(len, labels[position])) / len(labels[position]))
+        return labels, {i: self.curator.doubts(key) for i, key in keys.items() if self._cfg.ISMT.TEACH_DOUBTS}
 
     def _remember(self, position: int, seen: Detected) -> None:
         record = self._splits.unlabeled[position]
@@ -70,14 +86,18 @@ class PseudoLabeler:
             Entry(record["key"], record["name"], record["file_name"], record["image_id"], *seen.size, seen.per_teacher)
         )
 
-    def _lesson(self, sample: Unlabeled, labels: dict[int, list[np.ndarray]]) -> Lesson | None:
-        def in_view(choose: Callable[[list[np.ndarray]], np.ndarray]) -> np.ndarray:
-            parts = [placement.to_view(choose(labels[position])) for position, placement in sample.sources]
-            return np.delete(np.concatenate(parts), 4, axis=1)
+    def _lesson(self, sample: Unlabeled, labels: Labels, doubts: Labels) -> Lesson | None:
+        def in_view(stored: Labels, choose: Callable[[list[np.ndarray]], np.ndarray]) -> np.ndarray:
+            return np.concatenate([placement.to_view(choose(stored[i])) for i, placement in sample.sources])
 
-        for_rpn = in_view(partial(union, iou=self._cfg.ISMT.FUSION_IOU))
-        per_teacher = [in_view(itemgetter(k)) for k in range(self._teachers)]
-        return Lesson(sample.view.tensor, for_rpn, interact(per_teacher)) if len(for_rpn) else None
+        def for_students(stored: Labels) -> list[np.ndarray]:
+            return interact([in_view(stored, itemgetter(k)) for k in range(len(stored[sample.position]))])
+
+        for_rpn = in_view(labels, partial(union, iou=self._cfg.ISMT.FUSION_IOU))
+        if not len(for_rpn):
+            return None
+        for_rpn, *for_heads = (np.delete(rows, 4, axis=1) for rows in (for_rpn, *for_students(labels)))
+        return Lesson(sample.view.tensor, for_rpn, for_heads, for_students(doubts) if doubts else ())
 
     def report(self, with_quality: bool) -> dict[str, float]:
         """On rank 0, figures for the images since the last report."""

@@ -21,7 +21,7 @@ STRUCTURE = (
     "ISMT.HEADS", "SOLVER.OPTIMIZER",
 )  # fmt: skip
 # Settings that make a run what it is, once its burn-in is over.
-METHOD = ("ISMT.BURN_IN_ITERS", "ISMT.SUPERVISED_TWIN", "ISMT.FUSION")
+METHOD = ("ISMT.BURN_IN_ITERS", "ISMT.SUPERVISED_TWIN", "ISMT.FUSION", "ISMT.CONSENSUS")
 
 
 def latest_sound_step(folder: RunFolder) -> int | None:

@@ -1,6 +1,7 @@
 """One run, from its config and data to its last model."""
 
 import logging
+import math
 from contextlib import ExitStack, closing
 
 import numpy as np
@@ -9,8 +10,9 @@ from detectron2.config import CfgNode
 from detectron2.utils.comm import get_rank, get_world_size, is_main_process
 
 from ismt.config_checks import learns_from_unlabeled
-from ismt.data.loader import TrainingBatches, prefetch
+from ismt.data.loader import PlainBatches, TrainingBatches, prefetch
 from ismt.data.splits import Splits
+from ismt.data.views import View
 from ismt.deploy.inference import loader_workers
 from ismt.engine.facts import describe
 from ismt.engine.labelling import PseudoLabeler
@@ -21,11 +23,13 @@ from ismt.engine.rehearsal import rehearse
 from ismt.engine.start import set_classes, starting_point
 from ismt.engine.stopping import StopRequest
 from ismt.engine.trainer import Trainer
+from ismt.modeling.calibration import calibrate_pyramid
 from ismt.pseudo_labels.memory import Memory
 from ismt.storage.files import write_json, write_text
 from ismt.storage.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
+CALIBRATION_IMAGES = 8
 
 
 class Run:
@@ -45,6 +49,8 @@ class Run:
         self._introduce()
         if self.start <= cfg.ISMT.BURN_IN_ITERS and self.start < cfg.SOLVER.MAX_ITER:
             rehearse(cfg, self.model)
+        if self._start.new_pyramid and cfg.MODEL.FPN.CALIBRATE:
+            self._calibrate()
         on_main(self._prepare_folder)
         with ExitStack() as cleanup:
             trainer = self.build_trainer(cleanup)
@@ -71,6 +77,12 @@ class Run:
         loader = prefetch(batches, steps, loader_workers(cfg, device), pin=device.type == "cuda")
         trainer.batches = cleanup.enter_context(closing(loader))
         return trainer
+
+    def _calibrate(self) -> None:
+        labeled = self.splits.labeled
+        views = PlainBatches(self.cfg, labeled)[range(0, len(labeled), math.ceil(len(labeled) / CALIBRATION_IMAGES))]
+        if images := [view.tensor for view in views if isinstance(view, View)]:
+            calibrate_pyramid(self.model, images)
 
     def _open_memory(self, cleanup: ExitStack) -> Memory:
         path, snapshot = self.folder.working_memory, self.folder.memory(self.start)

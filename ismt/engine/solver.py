@@ -6,6 +6,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.solver.build import get_default_optimizer_params
 
+from ismt.engine.soap import Soap, input_axes
 from ismt.modeling.meta_arch import InteractiveRCNN
 
 
@@ -28,6 +29,11 @@ class Solver:
         self.optimizer: torch.optim.Optimizer
         if solver.OPTIMIZER == "AdamW":
             self.optimizer = torch.optim.AdamW(groups, fused=True)
+        elif solver.OPTIMIZER == "SOAP":
+            # The pretrained backbone learns no faster for it, and has most of the weights.
+            cells = cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION**2
+            shapes = {p: input_axes(p, cells) for p in self._parameters.values() if p.dim() > 1 and p not in body}
+            self.optimizer = Soap(groups, shapes)
         else:
             self.optimizer = torch.optim.SGD(groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, foreach=True)
         self.scaler = torch.amp.GradScaler(model.device.type, 2.0**10, enabled=model.precision == "fp16")
@@ -46,7 +52,10 @@ class Solver:
             torch._foreach_mul_(self._gradients(), clip.CLIP_VALUE / gradient_norm)
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
             group["lr"] = rate * rate_factor(self._cfg, step)
-        self.optimizer.step()
+        if isinstance(self.optimizer, Soap):
+            self.optimizer.take_step(step)
+        else:
+            self.optimizer.step()
 
     def clear(self) -> None:
         self.scaler.update()

@@ -28,6 +28,7 @@ class Start(NamedTuple):
     results: Mapping[str, Any] = {}
     has_memory: bool = False
     lengthened: bool = False
+    new_pyramid: bool = False  # only the backbone has been trained
 
 
 def starting_point(cfg: CfgNode, folder: RunFolder, digests: dict[str, str]) -> tuple[InteractiveRCNN, Start]:
@@ -51,7 +52,7 @@ def new_run(cfg: CfgNode, digests: dict[str, str]) -> tuple[InteractiveRCNN, Sta
     model = build_model(cfg)
     left_random = load_weights(model, cfg, file, to_train=True)
     if "format_version" not in file:
-        return model, Start()
+        return model, Start(new_pyramid=any(name.startswith("backbone.") for name in left_random))
     changed = changes(cfg, file)
     same_task = file["data_digest"]["labeled"] == digests["labeled"] and "MODEL.CLASS_NAMES" not in changed
     same_step = file["step"] == cfg.ISMT.BURN_IN_ITERS <= cfg.SOLVER.MAX_ITER and "ISMT.BURN_IN_ITERS" not in changed

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from ismt.engine.solver import Solver
 from ismt.engine.stopping import StopRequest
 from ismt.errors import UserError
 from ismt.modeling.ema import burn_in_decay, live_statistics
+from ismt.modeling.lanes import can_halve, in_halves
 from ismt.modeling.losses import total_loss
 from ismt.modeling.meta_arch import LOSS_NAMES, InteractiveRCNN, Lesson
 
@@ -64,6 +66,9 @@ class Trainer(TrainerBase):
         self.scalars: dict[str, float] = {}
         self.unreadable: set[str] = set()
         self._statistics = live_statistics(model)
+        # Two lanes add to the gradients in either order. That repeats exactly only if nothing else adds to them.
+        alone = get_world_size() == cfg.SOLVER.MICRO_BATCHES == 1 and not self._statistics
+        self._in_halves = alone and can_halve(model.device)
         self._terms = torch.ones(2, len(LOSS_NAMES), device=model.device)
         if not cfg.ISMT.REGRESS_PSEUDO_BOXES:
             self._terms[1, [LOSS_NAMES.index("rpn_loc"), LOSS_NAMES.index("box_reg")]] = 0
@@ -105,14 +110,22 @@ class Trainer(TrainerBase):
         losses = torch.zeros_like(self._terms)
         for index in range(passes):
             true, pseudo = ([lesson for lesson in part[index::passes] if lesson] for part in (labeled, unlabeled))
-            with self._unshared() if index < passes - 1 else nullcontext():
-                per_image = self.students(true + pseudo or [BLANK])
-                supervised = per_image[: len(true)].sum(0) / len(labeled)
-                unsupervised = per_image[len(true) : len(true + pseudo)].sum(0) / max(len(unlabeled), 1)
-                terms = torch.stack([supervised, unsupervised]) * self._terms
-                self.solver.backward(total_loss(terms[0], terms[1], self.cfg.ISMT.UNLABELED_WEIGHT))
-            losses += terms.detach()
+            shares = [(1 / len(labeled), 0.0) for _ in true] + [(0.0, 1 / len(unlabeled)) for _ in pseudo]
+            lessons = true + pseudo or [BLANK]
+            study = partial(self._study, lessons, shares or [(0.0, 0.0)])
+            if self._in_halves:
+                losses += sum(terms for _, terms in in_halves(study, [lesson.image for lesson in lessons]))
+            else:
+                with self._unshared() if index < passes - 1 else nullcontext():
+                    losses += study(range(len(lessons)))
         return losses
+
+    def _study(self, lessons: list[Lesson], shares: list[tuple[float, float]], chosen: Sequence[int]) -> Tensor:
+        """One pass, forward and backward. `shares` holds each lesson's weight in L_l and in L_u."""
+        weights = torch.tensor([shares[i] for i in chosen]).to(self.model.device, non_blocking=True)
+        terms = (weights[:, :, None] * self.students([lessons[i] for i in chosen])[:, None]).sum(0) * self._terms
+        self.solver.backward(total_loss(terms[0], terms[1], self.cfg.ISMT.UNLABELED_WEIGHT))
+        return terms.detach()
 
     def _unshared(self) -> AbstractContextManager[None]:
         """Gradients made inside stay with this process until a later pass."""

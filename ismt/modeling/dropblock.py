@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ismt.modeling.lanes import lots
+
 
 def block_chance(rate: float, size: int, side: int) -> float:
     """The chance of a block at each position that drops `rate` of a map on average, though blocks overlap."""
@@ -30,7 +32,7 @@ class DropBlock(nn.Module):
         if not self.training or self.rate == 0:
             return features
         regions, channels = features.shape[:2]
-        spared = torch.rand(regions, self.positions, self.positions, channels, device=features.device) >= self.chance
+        spared = lots(regions, self.positions, self.positions, channels, device=features.device) >= self.chance
         kept = F.pad(spared, [0, 0] + [self.size - 1] * 4, value=True)
         for axis in (1, 2):  # a cell is kept if every block that covers it was spared
             kept = reduce(torch.logical_and, kept.unfold(axis, self.size, 1).unbind(-1))

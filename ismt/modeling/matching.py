@@ -10,7 +10,10 @@ import numpy as np
 import torch
 from detectron2.modeling.box_regression import Box2BoxTransform
 from detectron2.modeling.matcher import Matcher
+from detectron2.structures.boxes import Boxes, matched_pairwise_iou
 from torch import Tensor
+
+from ismt.modeling.lanes import lots
 
 BACKGROUND, IGNORED = -1, -2
 
@@ -35,21 +38,24 @@ def intersections(few: Tensor, many: Tensor) -> Tensor:
     return widths.mul_(y1.minimum(many[3]).sub_(y0.maximum(many[1])).clamp_(min=0))
 
 
+def ious(few: Tensor, many: Tensor) -> Tensor:
+    shared, areas = intersections(few, many), ((many[2] - many[0]) * (many[3] - many[1])).clamp_(min=1e-12)
+    return shared.div_(((few[:, 2:] - few[:, :2]).prod(1, keepdim=True) + areas).sub_(shared))
+
+
 def match(boxes: Tensor, targets: Targets, rule: Matcher) -> tuple[Tensor, Tensor]:
     """The label and the matched target's index of each of (4, N) boxes, by the thresholds of a stock matcher."""
-    areas = ((boxes[2] - boxes[0]) * (boxes[3] - boxes[1])).clamp_(min=1e-12)
-    labels = torch.full_like(areas, BACKGROUND, dtype=torch.long)
+    labels = torch.full_like(boxes[0], BACKGROUND, dtype=torch.long)
     matched = torch.zeros_like(labels)
     if len(targets.boxes):
-        shared = intersections(targets.boxes, boxes)
-        iou = shared.div_(((targets.boxes[:, 2:] - targets.boxes[:, :2]).prod(1, keepdim=True) + areas).sub_(shared))
+        iou = ious(targets.boxes, boxes)
         best, matched = iou.max(0)
         positive = best >= rule.thresholds[-2]
         if rule.allow_low_quality_matches:
             positive |= iou.sub_(iou.amax(1, keepdim=True).clamp_(min=1e-12)).amax(0) == 0
         labels = torch.where(positive, targets.classes[matched], labels.where(best < rule.thresholds[1], IGNORED))
     if len(targets.ignored):
-        inside = intersections(targets.ignored, boxes).amax(0) > 0.5 * areas
+        inside = intersections(targets.ignored, boxes).amax(0) > 0.5 * (boxes[2] - boxes[0]) * (boxes[3] - boxes[1])
         labels = labels.masked_fill(inside & (labels == BACKGROUND), IGNORED)
     return labels, matched
 
@@ -59,10 +65,10 @@ def sample(labels: Tensor, count: int, positive_fraction: float) -> tuple[Tensor
 
     Returns the positions and their labels, which are IGNORED where a row has too few to draw from.
     """
-    lots = torch.rand(labels.shape, device=labels.device)
-    drawn, positives = lots.where(labels >= 0, -1).topk(min(int(count * positive_fraction), labels.shape[1]))
-    lots = lots.where(labels == BACKGROUND, -1).scatter_add_(1, positives, 3.0 * (drawn >= 0))
-    drawn, positions = lots.topk(min(count, labels.shape[1]))
+    luck = lots(*labels.shape, device=labels.device)
+    drawn, positives = luck.where(labels >= 0, -1).topk(min(int(count * positive_fraction), labels.shape[1]))
+    luck = luck.where(labels == BACKGROUND, -1).scatter_add_(1, positives, 3.0 * (drawn >= 0))
+    drawn, positions = luck.topk(min(count, labels.shape[1]))
     return positions, labels.gather(1, positions).where(drawn >= 0, IGNORED)
 
 
@@ -84,6 +90,14 @@ def regression_targets(boxes: Tensor, goals: Tensor, transform: Box2BoxTransform
 
 
 @torch.no_grad()
+def reached_iou(deltas: Tensor, target_deltas: Tensor, transform: Box2BoxTransform) -> Tensor:
+    """The IoU of the boxes that two sets of (B, S, 4) deltas lead to. It is the same from any box: take a unit one."""
+    unit = torch.arange(4, device=deltas.device).div(2, rounding_mode="floor").expand(deltas[..., 0].numel(), 4)
+    reached, goals = (Boxes(transform.apply_deltas(each.flatten(0, 1), unit)) for each in (deltas, target_deltas))
+    return matched_pairwise_iou(reached, goals).view(deltas.shape[:2])
+
+
+@torch.no_grad()
 def draw_samples(
     candidates: Tensor,
     targets: list[Targets],
@@ -100,3 +114,19 @@ def draw_samples(
     goals = [t.boxes[matched[i][positions[i]]] if len(t.boxes) else boxes[i] for i, t in enumerate(targets)]
     deltas = regression_targets(boxes, torch.stack(goals), transform)
     return Samples(positions, boxes, drawn, deltas.where(drawn[..., None] >= 0, 0))
+
+
+def class_chances(samples: Samples, doubts: list[np.ndarray | None], classes: int, rule: Matcher) -> Tensor:
+    """What a head should say of each sample, (B, S, K + 1). Background is the last class, as in Detectron2.
+
+    A positive is surely of its class. Another sample is background, but for the chances of the doubts that it matches.
+    """
+    chances = (samples.labels[..., None] == torch.arange(classes, device=samples.labels.device)).float()
+    for of_image, boxes, labels, rows in zip(chances, samples.boxes, samples.labels, doubts, strict=True):
+        if rows is not None and len(rows):
+            doubt = torch.from_numpy(rows).to(boxes.device, non_blocking=True)
+            iou = ious(doubt[:, :4], boxes.T).T
+            matched = (iou >= rule.thresholds[-2]) & (labels[:, None] < 0)
+            of_image.scatter_reduce_(1, doubt[:, 5].long().expand_as(matched), matched * doubt[:, 4], "amax")
+    chances /= chances.sum(2, keepdim=True).clamp(min=1)
+    return torch.cat([chances, 1 - chances.sum(2, keepdim=True)], 2)

@@ -20,7 +20,7 @@ from ismt.errors import UserError
 from ismt.modeling import roi_heads, rpn  # noqa: F401  (they register themselves)
 from ismt.modeling.convolutions import speed_up_convolutions
 from ismt.modeling.ema import live_statistics, move_teacher
-from ismt.modeling.matching import Targets
+from ismt.modeling.matching import Samples, Targets
 from ismt.modeling.pooler import PyramidPooler
 from ismt.modeling.precision import DTYPES, autocast, fastest_precision
 from ismt.modeling.pyramid import Pyramid
@@ -30,11 +30,12 @@ CPU_PIXELS_PER_PASS = 1_000_000
 
 
 class Lesson(NamedTuple):
-    """An image for the students, with (G, 5) targets for the RPN, and for each head if theirs are others."""
+    """An image for the students, with (G, 5) targets for the RPN, and any others for the heads: a set each, or one."""
 
     image: Tensor
     targets: np.ndarray
     head_targets: Sequence[np.ndarray] = ()
+    head_doubts: Sequence[np.ndarray] = ()  # (D, 6) boxes that may be objects, each with its chance and class
 
 
 @META_ARCH_REGISTRY.register()
@@ -119,8 +120,9 @@ class InteractiveRCNN(GeneralizedRCNN):
             chosen = [sum(counts[:i]) + k % count for i, count in enumerate(counts)]
             index = pyramid.upload(chosen)
             features = torch.cat([pooled_sets[i] for i in chosen])
-            taught = [not lesson.head_targets or len(lesson.head_targets[k]) > 0 for lesson in lessons]
-            terms = head.image_losses(features, samples.labels[index], samples.deltas[index])
+            taught = [not lesson.head_targets or len(of_head(lesson.head_targets, k)) > 0 for lesson in lessons]
+            doubts = [of_head(lesson.head_doubts, k) if lesson.head_doubts else None for lesson in lessons]
+            terms = head.image_losses(features, Samples(*(part[index] for part in samples)), doubts)
             losses.append(torch.stack(terms, 1) * pyramid.upload(taught)[:, None])
         return torch.stack(losses).mean(0)
 
@@ -186,6 +188,10 @@ class InteractiveRCNN(GeneralizedRCNN):
         for slot, image, (height, width) in zip(batch, images, sizes, strict=True):
             slot[:, :height, :width] = (image.to(self.device, non_blocking=True) - self.pixel_mean) / self.pixel_std
         return Pyramid(backbone(batch), sizes)
+
+
+def of_head(sets: Sequence[np.ndarray], head: int) -> np.ndarray:
+    return sets[head % len(sets)]
 
 
 def group(images: Sequence[Tensor], key: Callable[[int, int], Hashable]) -> list[list[int]]:

@@ -13,7 +13,7 @@ from torchvision.ops import batched_nms
 
 from ismt.modeling.dropblock import DropBlock
 from ismt.modeling.losses import class_loss, detection_loss
-from ismt.modeling.matching import Samples, Targets, draw_samples
+from ismt.modeling.matching import Samples, Targets, class_chances, draw_samples
 from ismt.modeling.precision import autocast
 from ismt.modeling.pyramid import Pyramid
 
@@ -26,6 +26,7 @@ class PooledROIHeads(ROIHeads):
         side = cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION
         channels = input_shape[cfg.MODEL.ROI_HEADS.IN_FEATURES[0]].channels
         self.focal_gamma = cfg.ISMT.FOCAL_GAMMA
+        self.share_regression = cfg.ISMT.SHARE_REGRESSION
         self.dropblock = DropBlock(cfg.ISMT.DROPBLOCK_RATE, cfg.ISMT.DROPBLOCK_SIZE, side)
         self.box_head, outputs = self.build_box_head(cfg, ShapeSpec(channels=channels, height=side, width=side))
         self.box_predictor = FastRCNNOutputLayers(cfg, ShapeSpec(channels=outputs))
@@ -50,13 +51,16 @@ class PooledROIHeads(ROIHeads):
             self.box_predictor.box2box_transform, self.batch_size_per_image, self.positive_fraction,
         )  # fmt: skip
 
-    def image_losses(self, pooled: Tensor, labels: Tensor, target_deltas: Tensor) -> tuple[Tensor, Tensor]:
+    def image_losses(self, pooled: Tensor, samples: Samples, doubts: list[np.ndarray | None]) -> tuple[Tensor, Tensor]:
         """Each image's class and box losses, for the regions that `draw` gave."""
+        labels, predictor = samples.labels, self.box_predictor
         logits, deltas = self(pooled, len(labels))
-        deltas = deltas.take_along_dim(labels.clamp(min=0)[..., None, None], 2)[:, :, 0]
-        class_losses = class_loss(logits, labels, self.focal_gamma)
-        cls, box = detection_loss(class_losses, deltas, target_deltas, labels, self.box_predictor.smooth_l1_beta)
-        return cls, box * self.box_predictor.loss_weight.get("loss_box_reg", 1.0)
+        if not self.share_regression:
+            deltas = deltas.take_along_dim(labels.clamp(min=0)[..., None, None], 2)
+        chances = class_chances(samples, doubts, self.num_classes, self.proposal_matcher)
+        class_losses = class_loss(logits, chances, self.focal_gamma)
+        cls, box = detection_loss(class_losses, deltas, samples.deltas, labels, predictor.smooth_l1_beta)
+        return cls, box * predictor.loss_weight.get("loss_box_reg", 1.0)
 
     def detect(self, pooled: Tensor, proposals: Tensor, pyramid: Pyramid, least_score: float) -> list[np.ndarray]:
         """Each image's detections, best first, as (n, 6) rows of x0, y0, x1, y1, score and class."""

@@ -2,18 +2,24 @@
 
 import torch
 import torch.nn.functional as F
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
 from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY
 from detectron2.modeling.proposal_generator import RPN
 from torch import Tensor
 from torchvision.ops import batched_nms
 
 from ismt.modeling.losses import detection_loss
-from ismt.modeling.matching import Targets, draw_samples
+from ismt.modeling.matching import Targets, draw_samples, reached_iou
 from ismt.modeling.pyramid import Pyramid
 
 
 @PROPOSAL_GENERATOR_REGISTRY.register()
 class BatchedRPN(RPN):
+    def __init__(self, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> None:
+        super().__init__(cfg, input_shape)
+        self.learns_iou = cfg.ISMT.RPN_LEARNS_IOU
+
     def anchors(self, pyramid: Pyramid) -> list[Tensor]:
         return [level.tensor for level in self.anchor_generator([pyramid.maps[name] for name in self.in_features])]
 
@@ -50,8 +56,9 @@ class BatchedRPN(RPN):
             self.positive_fraction,
         )  # fmt: skip
         logits, deltas = self.predict_at(pyramid, samples.positions)
-        objectness = F.binary_cross_entropy_with_logits(logits, (samples.labels >= 0).float(), reduction="none")
-        cls, loc = detection_loss(objectness, deltas, samples.deltas, samples.labels, self.smooth_l1_beta)
+        quality = reached_iou(deltas, samples.deltas, self.box2box_transform) if self.learns_iou else 1.0
+        objectness = F.binary_cross_entropy_with_logits(logits, (samples.labels >= 0) * quality, reduction="none")
+        cls, loc = detection_loss(objectness, deltas[:, :, None], samples.deltas, samples.labels, self.smooth_l1_beta)
         return cls * self.loss_weight["loss_rpn_cls"], loc * self.loss_weight["loss_rpn_loc"]
 
     def predict_at(self, pyramid: Pyramid, positions: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from detectron2.config import CfgNode
 
-from ismt.pseudo_labels.fusion import FUSIONS, NO_LABELS, union
+from ismt.pseudo_labels.fusion import FUSIONS, NO_LABELS, consensus, union
 from ismt.pseudo_labels.memory import Entry, Memory
-from ismt.pseudo_labels.selection import ScoreHistogram, select
+from ismt.pseudo_labels.selection import ScoreHistogram, doubted, select
 
 
 class Curator:
@@ -20,7 +20,8 @@ class Curator:
         # An average needs the weak sightings too. NMS does not: a weak box never suppresses a strong one.
         self._floor = cfg.ISMT.SCORE_THRESHOLD / (4 if cfg.ISMT.FUSION == "average" else 1)
         self._wanted = cfg.ISMT.BOX_RATE * labeled_boxes_per_image if cfg.ISMT.BOX_RATE else None
-        self._scores = ScoreHistogram(len(cfg.ISMT.HEADS), len(labeled_boxes_per_image), cfg.ISMT.SCORE_THRESHOLD)
+        self._teachers, self._consensus = len(cfg.ISMT.HEADS), cfg.ISMT.CONSENSUS
+        self._scores = ScoreHistogram(len(self._voices(None)), len(labeled_boxes_per_image), cfg.ISMT.SCORE_THRESHOLD)
         if saved := memory.fact("scores"):
             self._scores.counts, self._scores.images = np.array(saved["counts"]), saved["images"]
         self._thresholds = np.full(self._scores.counts.shape[:2], cfg.ISMT.SCORE_THRESHOLD)
@@ -35,13 +36,22 @@ class Curator:
         self._pending[sighting.key] = sighting._replace(labels=labels)
 
     def labels(self, key: str) -> list[np.ndarray]:
-        """Each teacher's labels of an image that pass the thresholds."""
-        return select(self._stored(key) or [NO_LABELS] * len(self._thresholds), self._thresholds)
+        """Each voice's labels of an image that pass the thresholds."""
+        return select(self._voices(self._stored(key)), self._thresholds)
+
+    def doubts(self, key: str) -> list[np.ndarray]:
+        """Each voice's other labels of an image."""
+        return doubted(self._voices(self._stored(key)), self._thresholds)
+
+    def opinions(self, key: str) -> list[np.ndarray]:
+        """What would pass of each teacher's own labels, were there no consensus."""
+        stored = self._stored(key) or [NO_LABELS] * self._teachers
+        return select(stored, np.broadcast_to(self._thresholds, (len(stored), self._thresholds.shape[1])))
 
     def commit(self) -> None:
         self.memory.write(self._pending.values())
         if self._wanted is not None:
-            self._scores.add([entry.labels for entry in self._pending.values()])
+            self._scores.add([self._voices(entry.labels) for entry in self._pending.values()])
             self._thresholds = self._scores.thresholds(self._wanted)
         self.discard()
 
@@ -50,7 +60,7 @@ class Curator:
 
     def save(self, path: Path) -> None:
         """Write a snapshot, with all that a resumed run or an export needs beside the labels."""
-        self.memory.set_facts(thresholds=self._thresholds.tolist(), iou=self._iou)
+        self.memory.set_facts(thresholds=self._thresholds.tolist(), iou=self._iou, consensus=self._consensus)
         if self._wanted is not None:
             self.memory.set_facts(scores={"counts": self._scores.counts.tolist(), "images": self._scores.images})
         self.memory.save(path)
@@ -58,11 +68,19 @@ class Curator:
     def _stored(self, key: str) -> Sequence[np.ndarray] | None:
         return self._pending[key].labels if key in self._pending else self.memory.read(key)
 
+    def _voices(self, per_teacher: Sequence[np.ndarray] | None) -> Sequence[np.ndarray]:
+        return voices(per_teacher or [NO_LABELS] * self._teachers, self._consensus, self._iou)
+
     def _strong(self, labels: np.ndarray) -> np.ndarray:
         return labels[labels[:, 4] > self._floor]
 
 
+def voices(per_teacher: Sequence[np.ndarray], as_one: bool, iou: float) -> Sequence[np.ndarray]:
+    """The sets of labels that are taught: each teacher's, or their consensus alone."""
+    return [consensus(per_teacher, iou)] if as_one else per_teacher
+
+
 def selected_labels(snapshot: Memory) -> Iterator[tuple[Entry, np.ndarray]]:
     """Each image of a snapshot, with the union of its teachers' labels that pass the run's thresholds."""
-    thresholds, iou = np.array(snapshot.fact("thresholds")), snapshot.fact("iou")
-    return ((entry, union(select(entry.labels, thresholds), iou)) for entry in snapshot)
+    thresholds, iou, as_one = np.array(snapshot.fact("thresholds")), snapshot.fact("iou"), snapshot.fact("consensus")
+    return ((entry, union(select(voices(entry.labels, as_one, iou), thresholds), iou)) for entry in snapshot)

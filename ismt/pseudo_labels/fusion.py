@@ -45,16 +45,28 @@ def pair_up(first: np.ndarray, second: np.ndarray, iou: float) -> np.ndarray:
     return partners
 
 
-def fuse_by_average(stored: np.ndarray, detected: np.ndarray, iou: float) -> np.ndarray:
-    """Average a box's two sightings, weighting positions by score. A box seen on one side only has its score halved."""
+def fuse_by_average(stored: np.ndarray, detected: np.ndarray, iou: float, share: float = 0.5) -> np.ndarray:
+    """Average a box's two sightings, the new one by `share`. A side that lacks a box gives it a score of 0.
+
+    Positions are weighted by score.
+    """
+    stored, detected = stored.copy(), detected.copy()
+    stored[:, 4] *= 1 - share
+    detected[:, 4] *= share
     partners = pair_up(detected, stored, iou)
     new, old = detected[partners >= 0], stored[partners[partners >= 0]]
     scores = new[:, 4:5] + old[:, 4:5]
     boxes = (new[:, :4] * new[:, 4:5] + old[:, :4] * old[:, 4:5]) / scores
     lone = [detected[partners < 0], np.delete(stored, partners[partners >= 0], axis=0)]
-    fused = np.concatenate([np.hstack([boxes, scores, new[:, 5:]]), *lone])
-    fused[:, 4] /= 2
-    return nms(fused, iou)
+    return nms(np.concatenate([np.hstack([boxes, scores, new[:, 5:]]), *lone]), iou)
+
+
+def consensus(per_teacher: Sequence[np.ndarray], iou: float) -> np.ndarray:
+    """The mean of the teachers' labels of one image. A box scores high only if they agree on it."""
+    mean = per_teacher[0]
+    for count, labels in enumerate(per_teacher[1:], 2):
+        mean = fuse_by_average(mean, labels, iou, share=1 / count)
+    return mean
 
 
 FUSIONS: dict[str, Callable[[np.ndarray, np.ndarray, float], np.ndarray]] = {

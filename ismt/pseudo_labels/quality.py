@@ -18,16 +18,19 @@ class Quality:
         self.right, self.made, self.true = np.zeros((3, len(classes)))
         self.agreed = self.compared = 0
 
-    def add(self, per_teacher: Sequence[np.ndarray], hidden: Sequence[dict[str, Any]] | None) -> None:
-        """Count one image's selected labels, against its hidden annotations if it has any."""
+    def compare(self, per_teacher: Sequence[np.ndarray]) -> None:
+        """Count one image's labels that the first two teachers share."""
         if len(per_teacher) > 1:
             self.agreed += 2 * int((pair_up(per_teacher[0], per_teacher[1], IOU) >= 0).sum())
             self.compared += len(per_teacher[0]) + len(per_teacher[1])
+
+    def add(self, taught: Sequence[np.ndarray], hidden: Sequence[dict[str, Any]] | None) -> None:
+        """Count one image's selected labels, against its hidden annotations if it has any."""
         if hidden is None:
             return
         rows = np.array([[*box["bbox"], box["iscrowd"], box["category_id"]] for box in hidden]).reshape(-1, 6)
         truth, crowds = rows[rows[:, 4] == 0], rows[rows[:, 4] == 1]
-        for labels in per_teacher:
+        for labels in taught:
             right = pair_up(labels, truth, IOU) >= 0
             judged = right | ~overlaps(labels, crowds).any(1)
             for tally, boxes in ((self.right, labels[right]), (self.made, labels[judged]), (self.true, truth)):

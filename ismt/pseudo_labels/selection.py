@@ -17,6 +17,12 @@ def select(per_teacher: Sequence[np.ndarray], thresholds: np.ndarray) -> list[np
     return [labels[labels[:, 4] > of_class[labels[:, 5].astype(int)]] for labels, of_class in pairs]
 
 
+def doubted(per_teacher: Sequence[np.ndarray], thresholds: np.ndarray) -> list[np.ndarray]:
+    """The labels that `select` leaves out."""
+    pairs = zip(per_teacher, thresholds, strict=True)
+    return [labels[labels[:, 4] <= of_class[labels[:, 5].astype(int)]] for labels, of_class in pairs]
+
+
 def interact(per_teacher: Sequence[T]) -> list[T]:
     """Section 3.3: student k learns from teacher k + 1, and the last student from the first teacher."""
     return [*per_teacher[1:], per_teacher[0]]

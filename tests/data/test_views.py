@@ -120,13 +120,30 @@ def test_unlabeled_images_join_after_the_burn_in_and_each_is_seen_once_an_epoch(
     samples = [sample for step in (1200, 1201, 1202) for sample in batches[step].unlabeled]
     seen = [sample.position for sample in samples]
     assert sorted(seen[:6]) == sorted(seen[6:]) == list(range(6)) and seen[:6] != seen[6:]
-    assert all((sample.plain.placement.scale > 0).all() and sample.plain.pixels[-1, -1].max() < 5 for sample in samples)
+    for plain in (sample.for_teachers for sample in samples):
+        assert (plain.placement.scale > 0).all() and plain.pixels[-1, -1].max() < 5
     assert {sample.view.placement.scale[0] > 0 for sample in samples} == {True, False}
 
 
 def test_a_twin_spends_the_same_budget_on_labeled_images(sets):
     batch = TrainingBatches(load_config("small/supervised.yaml"), sets[0], [])[1200]
     assert (len(batch.labeled), len(batch.unlabeled)) == (8, 0)
+
+
+def test_a_twins_stand_ins_are_blended_as_unlabeled_images_are(sets):
+    batch = TrainingBatches(load_config("small/supervised.yaml", ["INPUT.MIXUP", "1"]), sets[0], [])[1200]
+    assert [len(sample.targets) for sample in batch.labeled] == [1] * 4 + [2] * 4
+
+
+@pytest.mark.parametrize("flip, mirrored", [("horizontal", [True, False] * 2), ("none", [False] * 4)])
+def test_the_teachers_see_an_image_differently_at_each_visit(sets, flip, mirrored):
+    batches = TrainingBatches(load_config("small/ismt_plus.yaml", ["INPUT.RANDOM_FLIP", flip]), sets[0], sets[1][:1])
+    views = [sample.for_teachers for sample in batches[1200].unlabeled]
+    assert [view.placement.scale[0] < 0 for view in views] == mirrored
+    assert len({view.pixels.shape for view in views}) == 3
+    for view in views:
+        found = view.placement.to_original(np.array([box_in(view.pixels)]))
+        np.testing.assert_allclose(found, [[15, 10, 30, 20]], atol=0.5)
 
 
 def test_a_blended_view_names_both_of_its_images(sets):

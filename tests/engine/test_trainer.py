@@ -24,6 +24,7 @@ def one_step(config, folder, passes):
         "SOLVER.MICRO_BATCHES": passes,
         "SOLVER.IMS_PER_BATCH": 4,
         "SOLVER.UNLABELED_IMS_PER_BATCH": 4,
+        "MODEL.RESNETS.NORM": "FrozenBN",
         "SOLVER.OPTIMIZER": "SGD",
         "SOLVER.WARMUP_ITERS": 0,
         "SOLVER.WEIGHT_DECAY": 0,
@@ -35,8 +36,8 @@ def one_step(config, folder, passes):
     before, calls = student.detach().clone(), []
 
     def losses(lessons):
-        calls.append([(bool(lesson.head_targets), lesson.image.float().mean().item()) for lesson in lessons])
-        return torch.stack([student.sum() * mean for _, mean in calls[-1]])[:, None] * torch.eye(4)[0]
+        calls.append(call := [(bool(lesson.head_targets), lesson.image.float().mean().item()) for lesson in lessons])
+        return torch.stack([student.sum() * mean for _, mean in call])[:, None] * torch.eye(4)[0]
 
     run.model.forward = losses
     with ExitStack() as cleanup:
@@ -44,10 +45,10 @@ def one_step(config, folder, passes):
     return calls, (before - student.detach()) / cfg.SOLVER.BASE_LR, (before - teacher) / cfg.SOLVER.BASE_LR
 
 
-def head_gradients(config, folder, classes):
+def head_gradients(config, folder, classes, *more):
     """Each student's gradient in a step whose teachers all see one box, and give it these classes."""
     settings = {"OUTPUT_DIR": folder, "ISMT.BURN_IN_ITERS": 0, "ISMT.HEADS": HEADS[: len(classes)]}
-    cfg = load_config(config, pairs(settings))
+    cfg = load_config(config, [*pairs(settings), *more])
     run = Run(cfg, load_splits(cfg), torch.device("cpu"), StopRequest())
     for teacher, category in zip(run.model.teacher["roi_heads"], classes, strict=True):
         box = np.array([[5, 5, 30, 30, 0.99, category]], np.float32)
@@ -69,10 +70,22 @@ def test_a_teacher_changes_only_the_student_before_it(tiny_config, tmp_path, cla
     assert [not torch.equal(*pair) for pair in zip(usual, changed, strict=True)] == affected
 
 
-@pytest.mark.parametrize("passes", [1, 4])
-def test_micro_batches_make_one_step_with_the_mean_gradient(tiny_config, tmp_path, passes):
+@pytest.mark.parametrize("classes", [[1, 0], [0, 1]])
+def test_with_a_consensus_each_teacher_changes_every_student(tiny_config, tmp_path, classes):
+    usual, changed = (
+        head_gradients(tiny_config, tmp_path, each, "ISMT.CONSENSUS", "True") for each in ([0, 0], classes)
+    )
+    assert not any(torch.equal(*pair) for pair in zip(usual, changed, strict=True))
+
+
+@pytest.mark.parametrize("passes, lanes, sizes", [(1, 1, [8]), (4, 1, [2] * 4), (1, 2, [4, 4]), (4, 2, [2] * 4)])
+def test_micro_batches_and_lanes_make_one_step_with_the_mean_gradient(
+    tiny_config, tmp_path, request, passes, lanes, sizes
+):
+    if lanes == 2:
+        request.getfixturevalue("two_threads")
     calls, student_move, teacher_move = one_step(tiny_config, tmp_path, passes)
-    assert [len(call) for call in calls] == [8 // passes] * passes
+    assert [len(call) for call in calls] == sizes
     gradient = sum(mean * (2 if unlabeled else 1) for call in calls for unlabeled, mean in call) / 4
     assert student_move.mean().item() == pytest.approx(gradient, rel=1e-4)
     assert teacher_move.mean().item() == pytest.approx(0.01 * gradient, rel=1e-3)

@@ -52,6 +52,33 @@ def test_a_head_with_no_pseudo_box_learns_nothing_from_the_image():
     assert [any(p.grad.any() for p in head.parameters()) for head in model.roi_heads] == [False, True]
 
 
+@pytest.mark.parametrize("shared, learning", [(False, [False, True, False]), (True, [True] * 3)])
+def test_which_classes_regressors_learn_from_a_box(shared, learning):
+    model = build("ISMT.SHARE_REGRESSION", str(shared)).train()
+    model([Lesson(picture(), BOXES[:1])]).sum().backward()
+    assert model.roi_heads[0].box_predictor.bbox_pred.weight.grad.view(3, -1).any(1).tolist() == learning
+
+
+def test_an_rpn_that_learns_ious_is_less_sure_of_an_object():
+    def push(setting):
+        model = build("ISMT.RPN_LEARNS_IOU", setting).train()
+        model([Lesson(picture(), BOXES)]).sum().backward()
+        return -model.proposal_generator.rpn_head.objectness_logits.bias.grad.sum()
+
+    assert push("True") < push("False")
+
+
+def test_doubts_reach_the_head_that_they_are_for():
+    def gradients(*doubts):
+        model = build().train()
+        model([Lesson(picture(), BOXES[:1], [BOXES[:1]] * 2, doubts)]).sum().backward()
+        return [head.box_predictor.cls_score.bias.grad for head in model.roi_heads]
+
+    doubt = np.array([[x, y, x + 32, y + 32, 0.25, 2] for x in range(0, 70, 8) for y in range(0, 40, 8)], np.float32)
+    usual, changed = gradients(), gradients(doubt[:0], doubt)
+    assert torch.equal(changed[0], usual[0]) and changed[1][2] < usual[1][2]
+
+
 def test_losses_come_back_in_the_order_of_the_lessons():
     lessons = [Lesson(picture(), BOXES[:0]), Lesson(picture(96, 64), BOXES[:1]), Lesson(picture(), BOXES[:0])]
     assert (build().train()(lessons)[:, 1] > 0).tolist() == [False, True, False]

@@ -3,6 +3,7 @@ import pytest
 
 from ismt.config_files import load_config
 from ismt.pseudo_labels.curator import Curator, selected_labels
+from ismt.pseudo_labels.fusion import consensus
 from ismt.pseudo_labels.memory import Entry, Memory
 
 
@@ -52,3 +53,21 @@ def test_a_snapshot_restores_labels_and_thresholds_and_exports_the_union(tmp_pat
     assert places(curator_in(tmp_path, *settings, snapshot=tmp_path / "snapshot")) == [[0, 10], [0, 30]]
     ((entry, labels),) = selected_labels(snapshot)
     assert (entry.name, labels[:, 0].tolist()) == ("a.jpg", [0, 30, 10])
+
+
+def test_a_consensus_passes_what_the_teachers_agree_on_and_doubts_the_rest(tmp_path):
+    curator = curator_in(tmp_path, "ISMT.CONSENSUS", "True", "ISMT.FUSION", "average", "ISMT.SCORE_THRESHOLD", "0.5")
+    curator.fuse(sighting([(0, 0.9), (10, 0.8)], [(1, 0.3), (20, 0.6)]))
+    curator.commit()
+    (taught,), (doubts,) = curator.labels("set:a.jpg"), curator.doubts("set:a.jpg")
+    np.testing.assert_allclose(taught, [[0.25, 0, 5.25, 5, 0.6, 0]], rtol=1e-6)
+    np.testing.assert_allclose(doubts[:, [0, 4]], [[10, 0.4], [20, 0.3]], rtol=1e-6)
+    assert [labels[:, 0].tolist() for labels in curator.opinions("set:a.jpg")] == [[0, 10], [20]]
+    curator.save(tmp_path / "snapshot")
+    ((_, exported),) = selected_labels(Memory.open(tmp_path / "snapshot"))
+    np.testing.assert_array_equal(exported, taught)
+
+
+def test_every_teacher_has_an_equal_say_in_a_consensus():
+    labels = sighting([(0, 0.9), (10, 0.3)], [(10, 0.3)], [(10, 0.6), (20, 0.6)]).labels
+    np.testing.assert_allclose(consensus(labels, 0.5)[:, [0, 4]], [[10, 0.4], [0, 0.3], [20, 0.2]], rtol=1e-6)

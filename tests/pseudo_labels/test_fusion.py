@@ -78,6 +78,7 @@ def test_quality_counts_each_true_box_once_and_spares_crowds():
 
     quality = Quality(["cat", "dog"])
     first = labels([0, 0, 10, 10, 0.9, 0], [1, 0, 11, 10, 0.8, 0], [62, 2, 66, 6, 0.8, 1])
+    quality.compare([first, first[:1]])
     quality.add([first, first[:1]], [box(0, 0), box(20, 1), box(60, 1, crowd=1)])
     assert quality.report() == pytest.approx(
         {
