@@ -77,7 +77,8 @@ def default_config() -> CfgNode:
     cfg.ISMT.HEADS = ["FCROIHeads", "ConvROIHeads"]
     # The first steps, which are supervised. They count towards SOLVER.MAX_ITER.
     cfg.ISMT.BURN_IN_ITERS = 20000
-    # Turn the config into its supervised twin: after burn-in, labeled images take the unlabeled ones' places.
+    # Turn the config into its supervised twin: after burn-in, labeled images take the unlabeled ones' places,
+    # and their augmentation.
     cfg.ISMT.SUPERVISED_TWIN = False
     # η: the score that a pseudo box needs.
     cfg.ISMT.SCORE_THRESHOLD = 0.9

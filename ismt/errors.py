@@ -18,6 +18,8 @@ class Interrupted(Exception):
 
 # EX_TEMPFAIL, the exit status of an interrupted run. A job script requeues on it.
 INTERRUPTED_STATUS = 75
+# Users are warned of a smaller test set: its AP moves by many points from one choice of images to another.
+FEW_TEST_IMAGES = 50
 # Users' mistakes, and failures of the file system or of SQLite's use of it.
 EXPLAINABLE = (UserError, OSError, sqlite3.OperationalError)
 

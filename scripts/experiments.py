@@ -20,14 +20,22 @@ ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT))
 
 from ismt.cli.guard import guarded  # noqa: E402
+from ismt.config_checks import require  # noqa: E402
 from ismt.config_files import flatten, load_config  # noqa: E402
+from ismt.modeling.conventions import KEYS as CONVENTIONS  # noqa: E402
 from ismt.storage.run_folder import RunFolder  # noqa: E402
 
 # Settings that first matter when the burn-in is over.
 LATER = (
     "ISMT.NAME", "ISMT.SUPERVISED_TWIN", "ISMT.SCORE_THRESHOLD", "ISMT.BOX_RATE", "ISMT.UNLABELED_WEIGHT",
-    "ISMT.REGRESS_PSEUDO_BOXES", "ISMT.FUSION", "INPUT.UNLABELED_COLOR", "INPUT.MIXUP",
-    "DATASETS.UNLABELED", "SOLVER.UNLABELED_IMS_PER_BATCH",
+    "ISMT.REGRESS_PSEUDO_BOXES", "ISMT.FUSION", "ISMT.CONSENSUS", "ISMT.TEACH_DOUBTS",
+    "INPUT.UNLABELED_COLOR", "INPUT.MIXUP", "INPUT.VARY_TEACHER_VIEW", "DATASETS.UNLABELED",
+    "SOLVER.UNLABELED_IMS_PER_BATCH",
+)  # fmt: skip
+# Settings that a run takes from its data, its weights or its machine.
+FILLED_IN = (
+    "OUTPUT_DIR", "MODEL.WEIGHTS", "MODEL.DEVICE", "MODEL.CLASS_NAMES", "MODEL.CATEGORY_IDS",
+    "MODEL.ROI_HEADS.NUM_CLASSES", "DATASETS.TRAIN", "DATASETS.UNLABELED", "DATASETS.TEST", *CONVENTIONS,
 )  # fmt: skip
 
 
@@ -48,8 +56,14 @@ class Experiment(NamedTuple):
             [item for item in flatten(load_config(self.config, self.settings)) if not item[0].startswith(LATER)]
         )
 
+    def check_finished(self, folder: RunFolder) -> None:
+        """A run of an earlier recipe must not pass for this one."""
+        now, then = load_config(self.config, self.settings), dict(flatten(load_config(folder.path / "config.yaml")))
+        changed = [key for key, value in flatten(now) if value != then[key] and not key.startswith(FILLED_IN)]
+        require(not changed, f"{folder.path} was run with another {', '.join(changed)}. Move it away.")
 
-def read_plan(path: Path, datasets: Path) -> list[Experiment]:
+
+def read_plan(path: Path, datasets: Path, common: list[str]) -> list[Experiment]:
     plan = yaml.safe_load(path.read_text(encoding="utf-8"))
     experiments = []
     for data, row in plan["data"].items():
@@ -62,9 +76,8 @@ def read_plan(path: Path, datasets: Path) -> list[Experiment]:
             for method in row["methods"]:
                 config, overrides = plan["methods"][method]
                 settings = sets | {"DATASETS.LABELED_PERCENT": row["percent"], "DATASETS.FOLD": fold} | overrides
-                experiments.append(
-                    Experiment(data, method, fold, config, [str(x) for pair in settings.items() for x in pair])
-                )
+                words = [str(word) for pair in settings.items() for word in pair]
+                experiments.append(Experiment(data, method, fold, config, common + words))
     return experiments
 
 
@@ -72,6 +85,8 @@ def run_all(experiments: list[Experiment], chosen: list[str], output: Path) -> i
     burn_ins = {experiment.name: experiment.burn_in() for experiment in experiments}
     for experiment in experiments:
         folder = RunFolder(output / experiment.name)
+        if folder.final.exists():
+            experiment.check_finished(folder)
         if folder.final.exists() or not any(fnmatch(experiment.name, pattern) for pattern in chosen):
             continue
         alike = [RunFolder(output / name).burn_in for name, key in burn_ins.items() if key == burn_ins[experiment.name]]
@@ -117,8 +132,9 @@ def main() -> int:
     parser.add_argument(
         "--only", nargs="*", default=["*"], metavar="PATTERN", help="such as '*/ismt_plus/fold1'; none just prints"
     )
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY VALUE", help="settings for every run")
     args = parser.parse_args()
-    experiments = read_plan(args.plan, args.data.absolute())
+    experiments = read_plan(args.plan, args.data.absolute(), args.set)
     status = run_all(experiments, args.only, args.output)
     print(table(experiments, args.output))
     return status

@@ -8,7 +8,7 @@ from tests.training import TINY, draw, labels, pairs, results, train, write_coco
 NAMES = sorted(str(path.relative_to(SHIPPED)) for path in SHIPPED.rglob("*.yaml") if path.parent.name != "base")
 PLAIN = {"ISMT.HEADS": ["FCROIHeads"], "ISMT.DROPBLOCK_RATE": 0.0, "ISMT.EMA_DECAY": 0.0}
 STAC = PLAIN | {"ISMT.FUSION": "fixed", "INPUT.UNLABELED_COLOR": "strong"}
-SUPERVISED = PLAIN | {"ISMT.SUPERVISED_TWIN": True}
+SUPERVISED = PLAIN | {"ISMT.SUPERVISED_TWIN": True, "INPUT.UNLABELED_COLOR": "none"}
 ABLATIONS = {
     "without_ist": {"ISMT.HEADS": ["FCROIHeads"]},
     "without_mt": {"ISMT.EMA_DECAY": 0.0},

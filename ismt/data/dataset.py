@@ -167,3 +167,11 @@ def summarize(problems: Iterable[Problem]) -> list[str]:
 def stop_if_fatal(problems: Iterable[Problem]) -> None:
     if sentences := summarize(problem for problem in problems if problem.fatal):
         raise UserError("\n".join(sentences))
+
+
+def files_of(records: Iterable[Record]) -> list[str]:
+    return [record["file_name"] for record in records]
+
+
+def has_objects(record: Record) -> bool:
+    return any(not box["iscrowd"] for box in record["annotations"])

@@ -1,4 +1,4 @@
-"""Views of an image: the plain one for teachers and tests, the augmented one for students, and where boxes go."""
+"""Views of an image: plain or varied for teachers, augmented for students, and where boxes go."""
 
 from typing import Any, NamedTuple
 

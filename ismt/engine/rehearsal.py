@@ -6,6 +6,7 @@ from detectron2.config import CfgNode
 from detectron2.utils.comm import get_world_size
 
 from ismt.config_checks import learns_from_unlabeled
+from ismt.data.views import TEACHER_VIEWS
 from ismt.engine.ranks import all_gather
 from ismt.errors import UserError
 from ismt.modeling.meta_arch import InteractiveRCNN, Lesson
@@ -24,7 +25,8 @@ def rehearse(cfg: CfgNode, model: InteractiveRCNN) -> None:
     try:
         # As much as gradients and the optimizer's moments will take.
         reserve = [torch.empty(3, p.numel(), device=p.device) for p in model.parameters() if p.requires_grad]
-        plain = image(cfg.INPUT.MIN_SIZE_TEST or 800, cfg.INPUT.MAX_SIZE_TEST)
+        zoom = max(zoom for _, zoom in TEACHER_VIEWS) if cfg.INPUT.VARY_TEACHER_VIEW else 1
+        plain = image(round(zoom * (cfg.INPUT.MIN_SIZE_TEST or 800)), round(zoom * cfg.INPUT.MAX_SIZE_TEST))
         model.label([plain] * model.images_per_pass(plain))
         model.train()(lessons).sum().backward()
         del reserve

@@ -17,7 +17,7 @@ from ismt.engine.ranks import copy_from_main
 BETAS = (0.9, 0.99)
 # The gradients' covariance is sampled every few steps, and the bases follow it. At first it changes faster.
 SAMPLE_PERIOD, EARLY_SAMPLES, COVARIANCE_DECAY = 4, (1, 2, 3), 0.9
-BASIS_PERIOD, EARLY_BASES = 20, (2, 5, 10)
+BASIS_PERIOD, EARLY_BASES = 100, {2, 5, 10, *range(0, 2000, 20)}
 AXES = ("a", "b")
 State = dict[str, Tensor]
 
@@ -81,7 +81,7 @@ def input_axes(weight: Tensor, cells: int) -> tuple[int, int, int]:
 
 def renew_bases(state: State) -> None:
     """Take the covariances' eigenvectors as the bases, and carry Adam's moments over to them."""
-    bases = [torch.linalg.eigh(state[f"covariance_{axis}"].double())[1].float().contiguous() for axis in AXES]
+    bases = [eigenvectors(state[f"covariance_{axis}"]) for axis in AXES]
     copy_from_main([basis.view(-1) for basis in bases])  # eigenvectors are not unique, and replicas must stay equal
     turns = [state[f"basis_{axis}"].T @ basis for axis, basis in zip(AXES, bases, strict=True)]
     state["exp_avg"] = rotate(state["exp_avg"], *turns)
@@ -89,7 +89,13 @@ def renew_bases(state: State) -> None:
     state.update({f"basis_{axis}": basis for axis, basis in zip(AXES, bases, strict=True)})
 
 
+def eigenvectors(covariance: Tensor) -> Tensor:
+    if len(covariance) == 1:
+        return torch.ones_like(covariance)
+    return torch.linalg.eigh(covariance.double())[1].float().contiguous()
+
+
 def rotate(values: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """The coordinates of (O, A, B) values in the bases whose vectors are the columns of `a` and `b`."""
     values = values @ b
-    return torch.bmm(a.T.expand(len(values), -1, -1), values) if len(a) > 1 else values * a
+    return torch.bmm(a.T.expand(len(values), -1, -1), values) if len(a) > 1 else values

@@ -20,10 +20,15 @@ def calibrate_pyramid(model: InteractiveRCNN, images: Sequence[Tensor]) -> None:
     """Scale and shift each lateral convolution, to outputs of mean 0 and deviation SPREAD on these images."""
     fpn = model.backbone
     with inference_context(fpn):
-        maps = [fpn.bottom_up((image.to(model.device)[None] - model.pixel_mean) / model.pixel_std) for image in images]
+        per_image = [moments(fpn.bottom_up(model.batch([image]))) for image in images]
     for name, lateral in zip(reversed(fpn.in_features), fpn.lateral_convs, strict=True):
         if lateral.norm is None:
-            cells = torch.cat([of_image[name][0].flatten(1) for of_image in maps], 1)
-            lateral.weight *= SPREAD / cells.var(1, correction=0).mean().sqrt().clamp(min=1e-2)
-            lateral.bias.copy_(-lateral.weight.flatten(1) @ cells.mean(1))
+            mean, square = torch.stack([of_image[name] for of_image in per_image]).mean(0)
+            lateral.weight *= SPREAD / (square - mean**2).mean().clamp(min=1e-4).sqrt()
+            lateral.bias.copy_(-lateral.weight.flatten(1) @ mean)
     model.move_teachers(decay=0)
+
+
+def moments(maps: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Each channel's mean and mean square, (2, C)."""
+    return {name: torch.stack([x.mean((0, 2, 3)), x.square().mean((0, 2, 3))]) for name, x in maps.items()}

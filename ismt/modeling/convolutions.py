@@ -34,7 +34,7 @@ class QuickConv2d(Conv2d):
             learning = torch.is_grad_enabled() and self.weight.requires_grad
             if self.stride == (1, 1) and suits_winograd(channels, cells, learning):
                 return WinogradConvolution.apply(x, weight, bias)
-            if learning and channels >= 128:
+            if learning and channels >= 128 and cells < 10_000:
                 return UnfoldedConvolution.apply(x, weight, bias, self.stride[0])
         return F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
 

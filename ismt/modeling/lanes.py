@@ -35,7 +35,8 @@ def use_threads(count: int) -> None:
 
 
 def can_halve(device: torch.device) -> bool:
-    return device.type == "cpu" and torch.get_num_threads() % 2 == 0
+    """Only on two cores: lanes of several threads would take turns in OpenBLAS, and more lanes get too few images."""
+    return device.type == "cpu" and torch.get_num_threads() == 2
 
 
 def in_halves(work: Callable[[list[int]], B], images: Sequence[Tensor]) -> list[tuple[list[int], B]]:

@@ -181,13 +181,17 @@ class InteractiveRCNN(GeneralizedRCNN):
         stride = self.backbone.size_divisibility
         return height + -height % stride, width + -width % stride
 
-    def _pyramid(self, backbone: nn.Module, images: list[Tensor]) -> Pyramid:
-        sizes = [(image.shape[1], image.shape[2]) for image in images]
-        padded = self._padded(max(size[0] for size in sizes), max(size[1] for size in sizes))
+    def batch(self, images: list[Tensor]) -> Tensor:
+        """The images, normalised and padded to one channels-last tensor on the model's device."""
+        padded = self._padded(max(image.shape[1] for image in images), max(image.shape[2] for image in images))
         batch = torch.zeros(len(images), *padded, 3, device=self.device).permute(0, 3, 1, 2)
-        for slot, image, (height, width) in zip(batch, images, sizes, strict=True):
-            slot[:, :height, :width] = (image.to(self.device, non_blocking=True) - self.pixel_mean) / self.pixel_std
-        return Pyramid(backbone(batch), sizes)
+        for slot, image in zip(batch, images, strict=True):
+            pixels = image.to(self.device, non_blocking=True)
+            slot[:, : image.shape[1], : image.shape[2]] = (pixels - self.pixel_mean) / self.pixel_std
+        return batch
+
+    def _pyramid(self, backbone: nn.Module, images: list[Tensor]) -> Pyramid:
+        return Pyramid(backbone(self.batch(images)), [(image.shape[1], image.shape[2]) for image in images])
 
 
 def of_head(sets: Sequence[np.ndarray], head: int) -> np.ndarray:

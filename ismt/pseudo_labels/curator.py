@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 
 from ismt.pseudo_labels.fusion import FUSIONS, NO_LABELS, consensus, union
 from ismt.pseudo_labels.memory import Entry, Memory
-from ismt.pseudo_labels.selection import ScoreHistogram, doubted, select
+from ismt.pseudo_labels.selection import ScoreHistogram, select
 
 
 class Curator:
@@ -17,8 +17,9 @@ class Curator:
     def __init__(self, cfg: CfgNode, memory: Memory, labeled_boxes_per_image: np.ndarray) -> None:
         self.memory = memory
         self._fusion, self._iou = FUSIONS[cfg.ISMT.FUSION], cfg.ISMT.FUSION_IOU
-        # An average needs the weak sightings too. NMS does not: a weak box never suppresses a strong one.
-        self._floor = cfg.ISMT.SCORE_THRESHOLD / (4 if cfg.ISMT.FUSION == "average" else 1)
+        # Averages and doubts need the weak sightings too. NMS does not: a weak box never suppresses a strong one.
+        needs_weak = cfg.ISMT.FUSION == "average" or cfg.ISMT.CONSENSUS or cfg.ISMT.TEACH_DOUBTS
+        self._floor = cfg.ISMT.SCORE_THRESHOLD / (4 if needs_weak else 1)
         self._wanted = cfg.ISMT.BOX_RATE * labeled_boxes_per_image if cfg.ISMT.BOX_RATE else None
         self._teachers, self._consensus = len(cfg.ISMT.HEADS), cfg.ISMT.CONSENSUS
         self._scores = ScoreHistogram(len(self._voices(None)), len(labeled_boxes_per_image), cfg.ISMT.SCORE_THRESHOLD)
@@ -41,7 +42,7 @@ class Curator:
 
     def doubts(self, key: str) -> list[np.ndarray]:
         """Each voice's other labels of an image."""
-        return doubted(self._voices(self._stored(key)), self._thresholds)
+        return select(self._voices(self._stored(key)), self._thresholds, passing=False)
 
     def opinions(self, key: str) -> list[np.ndarray]:
         """What would pass of each teacher's own labels, were there no consensus."""
@@ -81,6 +82,6 @@ def voices(per_teacher: Sequence[np.ndarray], as_one: bool, iou: float) -> Seque
 
 
 def selected_labels(snapshot: Memory) -> Iterator[tuple[Entry, np.ndarray]]:
-    """Each image of a snapshot, with the union of its teachers' labels that pass the run's thresholds."""
+    """Each image of a snapshot, with the union of its voices' labels that pass the run's thresholds."""
     thresholds, iou, as_one = np.array(snapshot.fact("thresholds")), snapshot.fact("iou"), snapshot.fact("consensus")
     return ((entry, union(select(voices(entry.labels, as_one, iou), thresholds), iou)) for entry in snapshot)

@@ -11,16 +11,13 @@ BINS = 200
 HORIZON = 1000
 
 
-def select(per_teacher: Sequence[np.ndarray], thresholds: np.ndarray) -> list[np.ndarray]:
-    """Each teacher's labels that score above its threshold for their class. `thresholds` is (teachers, classes)."""
-    pairs = zip(per_teacher, thresholds, strict=True)
-    return [labels[labels[:, 4] > of_class[labels[:, 5].astype(int)]] for labels, of_class in pairs]
+def select(per_teacher: Sequence[np.ndarray], thresholds: np.ndarray, passing: bool = True) -> list[np.ndarray]:
+    """Each teacher's labels that score above its threshold for their class, or else the others.
 
-
-def doubted(per_teacher: Sequence[np.ndarray], thresholds: np.ndarray) -> list[np.ndarray]:
-    """The labels that `select` leaves out."""
+    `thresholds` is (teachers, classes).
+    """
     pairs = zip(per_teacher, thresholds, strict=True)
-    return [labels[labels[:, 4] <= of_class[labels[:, 5].astype(int)]] for labels, of_class in pairs]
+    return [labels[(labels[:, 4] > of_class[labels[:, 5].astype(int)]) == passing] for labels, of_class in pairs]
 
 
 def interact(per_teacher: Sequence[T]) -> list[T]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ismt.errors import FEW_TEST_IMAGES
 from ismt.report.run import Run
 
 NOISE_AP = 1.0
-FEW_TEST_IMAGES = 50
 # Pseudo boxes per image, as multiples of the labeled images' boxes per image.
 DRY_RATE, LOW_RATE, HIGH_RATE = 0.1, 0.5, 1.5
 LOW_RECALL, LOW_PRECISION = 0.3, 0.5

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ismt.report.findings import FEW_TEST_IMAGES, NOISE_AP
+from ismt.errors import FEW_TEST_IMAGES
+from ismt.report.findings import NOISE_AP
 from ismt.report.recipe import differing_keys
 from ismt.report.run import Run, read_runs
 
@@ -12,11 +13,14 @@ KEYS_FREE_IN_A_TWIN = {
     "DATASETS.TEST",
     "DATASETS.TRAIN",
     "DATASETS.UNLABELED",
+    "INPUT.VARY_TEACHER_VIEW",
     "ISMT.BOX_RATE",
+    "ISMT.CONSENSUS",
     "ISMT.FUSION",
     "ISMT.FUSION_IOU",
     "ISMT.SCORE_THRESHOLD",
     "ISMT.SUPERVISED_TWIN",
+    "ISMT.TEACH_DOUBTS",
 }
 
 

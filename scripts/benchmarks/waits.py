@@ -65,5 +65,6 @@ def of_stock_step(config: str, data: Path, images: int) -> int:
 
 
 def of_our_step(config: str, data: Path, images: int) -> int:
+    torch.set_num_threads(1)  # CUDA takes no lanes, and their operators would go uncounted
     with ours.stepper(config, data, images, *SMALLER) as step:
         return count(step)

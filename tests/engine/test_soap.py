@@ -62,6 +62,9 @@ def test_new_bases_keep_the_momentum_and_the_total_variance(shape, seed):
         rows = torch.randn(2, size)
         state |= {f"covariance_{axis}": rows.T @ rows, f"basis_{axis}": torch.linalg.qr(torch.randn(size, size)).Q}
 
+    if shape[1] == 1:
+        state["basis_a"] = torch.eye(1)
+
     def invariants():
         return rotate(state["exp_avg"], state["basis_a"].T, state["basis_b"].T), state["exp_avg_sq"].sum((1, 2))
 

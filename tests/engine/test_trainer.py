@@ -45,13 +45,13 @@ def one_step(config, folder, passes):
     return calls, (before - student.detach()) / cfg.SOLVER.BASE_LR, (before - teacher) / cfg.SOLVER.BASE_LR
 
 
-def head_gradients(config, folder, classes, *more):
+def head_gradients(config, folder, classes, *more, also=()):
     """Each student's gradient in a step whose teachers all see one box, and give it these classes."""
     settings = {"OUTPUT_DIR": folder, "ISMT.BURN_IN_ITERS": 0, "ISMT.HEADS": HEADS[: len(classes)]}
     cfg = load_config(config, [*pairs(settings), *more])
     run = Run(cfg, load_splits(cfg), torch.device("cpu"), StopRequest())
     for teacher, category in zip(run.model.teacher["roi_heads"], classes, strict=True):
-        box = np.array([[5, 5, 30, 30, 0.99, category]], np.float32)
+        box = np.array([[5, 5, 30, 30, 0.99, category], *also], np.float32)
         teacher.detect = lambda pooled, proposals, *_, box=box: [box] * len(proposals)
     with ExitStack() as cleanup:
         trainer = run.build_trainer(cleanup)
@@ -76,6 +76,14 @@ def test_with_a_consensus_each_teacher_changes_every_student(tiny_config, tmp_pa
         head_gradients(tiny_config, tmp_path, each, "ISMT.CONSENSUS", "True") for each in ([0, 0], classes)
     )
     assert not any(torch.equal(*pair) for pair in zip(usual, changed, strict=True))
+
+
+@pytest.mark.parametrize("doubts, changed", [(True, True), (False, False)])
+def test_a_box_below_the_threshold_is_taught_only_as_a_doubt(tiny_config, tmp_path, doubts, changed):
+    settings = ("ISMT.TEACH_DOUBTS", str(doubts), "ISMT.SCORE_THRESHOLD", "0.9")
+    weak = [[x, y, x + 20, y + 20, 0.5, 1] for x in range(0, 40, 7) for y in range(0, 40, 7)]
+    usual, other = (head_gradients(tiny_config, tmp_path, [0], *settings, also=also) for also in ([], weak))
+    assert torch.equal(usual[0], other[0]) != changed
 
 
 @pytest.mark.parametrize("passes, lanes, sizes", [(1, 1, [8]), (4, 1, [2] * 4), (1, 2, [4, 4]), (4, 2, [2] * 4)])

@@ -32,9 +32,8 @@ def weights(tiny_config):
 def test_a_new_pyramid_gets_every_stage_at_one_scale(tiny_config, tmp_path, weights):
     fpn = trained_from(tiny_config, tmp_path, {name: value for name, value in weights.items() if "bottom_up" in name})
     cfg = load_config(tmp_path / "run/config.yaml")
-    images = torch.stack([view.tensor for view in PlainBatches(cfg, load_splits(cfg).labeled)[range(3)]])
-    mean, deviation = (torch.tensor(values).view(3, 1, 1) for values in (cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD))
-    for stage, features in fpn.bottom_up((images - mean) / deviation).items():
+    images = [view.tensor for view in PlainBatches(cfg, load_splits(cfg).labeled)[range(3)]]
+    for stage, features in fpn.bottom_up(InteractiveRCNN(cfg).batch(images)).items():
         outputs = getattr(fpn, f"fpn_lateral{stage[-1]}")(features)
         assert outputs.mean((0, 2, 3)).abs().max() < 1e-2
         assert outputs.std().item() == pytest.approx(0.5, rel=0.2)

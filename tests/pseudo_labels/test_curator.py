@@ -56,7 +56,7 @@ def test_a_snapshot_restores_labels_and_thresholds_and_exports_the_union(tmp_pat
 
 
 def test_a_consensus_passes_what_the_teachers_agree_on_and_doubts_the_rest(tmp_path):
-    curator = curator_in(tmp_path, "ISMT.CONSENSUS", "True", "ISMT.FUSION", "average", "ISMT.SCORE_THRESHOLD", "0.5")
+    curator = curator_in(tmp_path, "ISMT.CONSENSUS", "True", "ISMT.SCORE_THRESHOLD", "0.5")
     curator.fuse(sighting([(0, 0.9), (10, 0.8)], [(1, 0.3), (20, 0.6)]))
     curator.commit()
     (taught,), (doubts,) = curator.labels("set:a.jpg"), curator.doubts("set:a.jpg")
