@@ -9,17 +9,14 @@ from operator import itemgetter
 
 import numpy as np
 from detectron2.config import CfgNode
-from detectron2.evaluation import inference_context
 from detectron2.utils.comm import get_rank, get_world_size, is_main_process
 from tqdm import tqdm
 
 from ismt.data.loader import Unlabeled
 from ismt.data.splits import Splits
-from ismt.data.views import View
 from ismt.deploy.inference import Detected, detect_batches, detect_views, plan_batches
 from ismt.engine.ranks import all_gather, on_main
 from ismt.errors import UserError
-from ismt.modeling.lanes import can_halve, in_halves
 from ismt.modeling.meta_arch import InteractiveRCNN, Lesson
 from ismt.pseudo_labels.curator import Curator
 from ismt.pseudo_labels.fusion import union
@@ -49,22 +46,11 @@ class PseudoLabeler:
         readable = [sample for sample in samples if sample is not None]
         sightings = []
         if self._cfg.ISMT.FUSION != "fixed":
-            found = self._look([sample.for_teachers for sample in readable])
+            found = detect_views(self._model, [sample.for_teachers for sample in readable], to_label=True)
             sightings = [(sample.position, seen) for sample, seen in zip(readable, found, strict=True)]
         shares = all_gather((sightings, [[position for position, _ in sample.sources] for sample in readable]))
         labels, doubts = on_main(partial(self._fuse, shares))
         return [sample and self._lesson(sample, labels, doubts) for sample in samples]
-
-    def _look(self, views: list[View]) -> list[Detected]:
-        def detect(chosen: Sequence[int]) -> list[Detected]:
-            return detect_views(self._model, [views[i] for i in chosen], to_label=True)
-
-        if not can_halve(self._model.device):
-            return detect(range(len(views)))
-        with inference_context(self._model):
-            halves = in_halves(detect, [view.tensor for view in views])
-        found = {i: seen for half in halves for i, seen in zip(*half, strict=True)}
-        return [found[i] for i in range(len(views))]
 
     def _fuse(self, shares: list[tuple[list[tuple[int, Detected]], list[list[int]]]]) -> tuple[Labels, Labels]:
         for position, seen in (sighting for sightings, _ in shares for sighting in sightings):

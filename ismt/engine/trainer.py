@@ -114,7 +114,7 @@ class Trainer(TrainerBase):
             lessons = true + pseudo or [BLANK]
             study = partial(self._study, lessons, shares or [(0.0, 0.0)])
             if self._in_halves:
-                losses += sum(terms for _, terms in in_halves(study, [lesson.image for lesson in lessons]))
+                losses += sum(in_halves(study, [lesson.image for lesson in lessons]))
             else:
                 with self._unshared() if index < passes - 1 else nullcontext():
                     losses += study(range(len(lessons)))

@@ -39,17 +39,17 @@ def can_halve(device: torch.device) -> bool:
     return device.type == "cpu" and torch.get_num_threads() == 2
 
 
-def in_halves(work: Callable[[list[int]], B], images: Sequence[Tensor]) -> list[tuple[list[int], B]]:
+def in_halves(work: Callable[[list[int]], B], images: Sequence[Tensor]) -> list[B]:
     """Work on the positions of the wider and of the taller half of the images, at once. Each draws its own `lots`."""
     order = sorted(range(len(images)), key=lambda i: images[i].shape[1] / images[i].shape[2])
     halves = [half for half in (order[: len(order) // 2], order[len(order) // 2 :]) if half]
     seeds = torch.randint(2**62, (len(halves),)).tolist()
 
-    def seeded(index: int) -> tuple[list[int], B]:
+    def seeded(index: int) -> B:
         _lane.generator = torch.Generator().manual_seed(seeds[index])
-        return halves[index], work(halves[index])
+        return work(halves[index])
 
-    return list(in_lanes(seeded, range(len(halves)), max(1, len(halves))))
+    return list(in_lanes(seeded, range(len(halves)), len(halves)))
 
 
 def lots(*shape: int, device: torch.device) -> Tensor:

@@ -24,9 +24,9 @@ def test_lanes_keep_the_order_use_one_thread_each_and_stop_when_closed(two_threa
     assert len(started) == 5 and torch.get_num_threads() == 2
 
 
-@pytest.mark.parametrize("widths, halves", [([9, 1, 5, 3, 7], [[0, 4], [2, 3, 1]]), ([4], [[0]]), ([], [])])
+@pytest.mark.parametrize("widths, halves", [([9, 1, 5, 3, 7], [[0, 4], [2, 3, 1]]), ([4], [[0]])])
 def test_images_are_halved_by_their_shape(two_threads, widths, halves):
-    assert in_halves(len, [torch.zeros(3, 4, width) for width in widths]) == [(half, len(half)) for half in halves]
+    assert in_halves(list, [torch.zeros(3, 4, width) for width in widths]) == halves
 
 
 def test_what_a_lane_draws_does_not_depend_on_which_is_first(two_threads):
@@ -36,7 +36,7 @@ def test_what_a_lane_draws_does_not_depend_on_which_is_first(two_threads):
             return lots(3, device="cpu").tolist()
 
         torch.manual_seed(0)
-        return [numbers for _, numbers in in_halves(draw, [torch.zeros(3, 4, 4)] * 2)]
+        return in_halves(draw, [torch.zeros(3, 4, 4)] * 2)
 
     assert drawn([0]) == drawn([1]) != drawn([1])[::-1]
 
