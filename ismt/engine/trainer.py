@@ -113,7 +113,7 @@ class Trainer(TrainerBase):
             shares = [(1 / len(labeled), 0.0) for _ in true] + [(0.0, 1 / len(unlabeled)) for _ in pseudo]
             lessons = true + pseudo or [BLANK]
             study = partial(self._study, lessons, shares or [(0.0, 0.0)])
-            if self._in_halves:
+            if self._in_halves and len(lessons) >= 4:  # a lane of one image waits too long for the other
                 losses += sum(in_halves(study, [lesson.image for lesson in lessons]))
             else:
                 with self._unshared() if index < passes - 1 else nullcontext():

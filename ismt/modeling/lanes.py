@@ -15,11 +15,11 @@ _lane = threading.local()
 
 
 def in_lanes(work: Callable[[A], B], items: Sequence[A], lanes: int) -> Generator[B, None, None]:
-    """`map`, with the cores shared out among the lanes."""
+    """`map`, with one core for each lane."""
     threads = torch.get_num_threads()
     waiting: deque[Future[B]] = deque()
     try:
-        with ThreadPoolExecutor(lanes, initializer=use_threads, initargs=(threads // lanes,)) as pool:
+        with ThreadPoolExecutor(lanes, initializer=use_one_thread) as pool:
             for item in items:
                 waiting.append(pool.submit(work, item))
                 if len(waiting) > lanes:
@@ -29,9 +29,9 @@ def in_lanes(work: Callable[[A], B], items: Sequence[A], lanes: int) -> Generato
         torch.set_num_threads(threads)  # a thread's setting is also the default for later ones
 
 
-def use_threads(count: int) -> None:
+def use_one_thread() -> None:
     torch.get_num_threads()  # PyTorch sets a thread up on first use, which would undo the next line
-    torch.set_num_threads(count)
+    torch.set_num_threads(1)
 
 
 def can_halve(device: torch.device) -> bool:
@@ -42,14 +42,13 @@ def can_halve(device: torch.device) -> bool:
 def in_halves(work: Callable[[list[int]], B], images: Sequence[Tensor]) -> list[B]:
     """Work on the positions of the wider and of the taller half of the images, at once. Each draws its own `lots`."""
     order = sorted(range(len(images)), key=lambda i: images[i].shape[1] / images[i].shape[2])
-    halves = [half for half in (order[: len(order) // 2], order[len(order) // 2 :]) if half]
-    seeds = torch.randint(2**62, (len(halves),)).tolist()
+    halves, seeds = (order[: len(order) // 2], order[len(order) // 2 :]), torch.randint(2**62, (2,)).tolist()
 
     def seeded(index: int) -> B:
         _lane.generator = torch.Generator().manual_seed(seeds[index])
         return work(halves[index])
 
-    return list(in_lanes(seeded, range(len(halves)), len(halves)))
+    return list(in_lanes(seeded, range(2), 2))
 
 
 def lots(*shape: int, device: torch.device) -> Tensor:

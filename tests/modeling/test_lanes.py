@@ -24,7 +24,7 @@ def test_lanes_keep_the_order_use_one_thread_each_and_stop_when_closed(two_threa
     assert len(started) == 5 and torch.get_num_threads() == 2
 
 
-@pytest.mark.parametrize("widths, halves", [([9, 1, 5, 3, 7], [[0, 4], [2, 3, 1]]), ([4], [[0]])])
+@pytest.mark.parametrize("widths, halves", [([9, 1, 5, 3, 7], [[0, 4], [2, 3, 1]]), ([4, 6], [[1], [0]])])
 def test_images_are_halved_by_their_shape(two_threads, widths, halves):
     assert in_halves(list, [torch.zeros(3, 4, width) for width in widths]) == halves
 
