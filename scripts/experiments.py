@@ -21,7 +21,8 @@ sys.path.insert(0, str(ROOT))
 
 from ismt.cli.guard import guarded  # noqa: E402
 from ismt.config_checks import require  # noqa: E402
-from ismt.config_files import flatten, load_config, stored_config  # noqa: E402
+from ismt.config_files import flatten, load_config  # noqa: E402
+from ismt.engine.resuming import changes  # noqa: E402
 from ismt.modeling.conventions import KEYS as CONVENTIONS  # noqa: E402
 from ismt.storage.run_folder import RunFolder  # noqa: E402
 
@@ -58,9 +59,8 @@ class Experiment(NamedTuple):
 
     def check_finished(self, folder: RunFolder) -> None:
         """A run of an earlier recipe must not pass for this one."""
-        now = stored_config(load_config(self.config, self.settings).dump())
-        then = dict(flatten(stored_config((folder.path / "config.yaml").read_text(encoding="utf-8"))))
-        changed = [key for key, value in flatten(now) if value != then[key] and not key.startswith(FILLED_IN)]
+        cfg, stored = load_config(self.config, self.settings), (folder.path / "config.yaml").read_text(encoding="utf-8")
+        changed = [key for key in changes(cfg, stored) if not key.startswith(FILLED_IN)]
         require(not changed, f"{folder.path} was run with another {', '.join(changed)}. Move it away.")
 
 

@@ -87,14 +87,16 @@ class Viewer:
 
     def plain(self, picture: Picture) -> View:
         """The unflipped image at test size."""
-        size = self._input.MIN_SIZE_TEST
-        return self._view(picture, [ZoomedResize(size, self._input.MAX_SIZE_TEST)] if size else [])
+        return self._view(picture, self._test_resize(zoom=1))
 
     def varied(self, picture: Picture, visit: int) -> View:
         """The teachers' view at an image's first, second and later visits after the plain one."""
         flipped, zoom = TEACHER_VIEWS[visit % len(TEACHER_VIEWS)]
-        sizes = [round(size * zoom) for size in (self._input.MIN_SIZE_TEST, self._input.MAX_SIZE_TEST)]
-        return self._view(picture, [ZoomedResize(*sizes)] * bool(sizes[0]) + self._flips(float(flipped)))
+        return self._view(picture, self._test_resize(zoom) + self._flips(float(flipped)))
+
+    def _test_resize(self, zoom: float) -> list[T.Augmentation]:
+        size, max_size = round(zoom * self._input.MIN_SIZE_TEST), round(zoom * self._input.MAX_SIZE_TEST)
+        return [ZoomedResize(size, max_size)] if size else []
 
     def training_size(self, rng: Generator) -> int:
         sizes = self._input.MIN_SIZE_TRAIN

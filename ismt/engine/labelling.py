@@ -58,13 +58,16 @@ class PseudoLabeler:
             self._top_score = max(self._top_score, *(float(rows[:, 4].max(initial=0)) for rows in seen.per_teacher))
         views = [sources for _, of_rank in shares for sources in of_rank]
         keys = {i: self._splits.unlabeled[i]["key"] for sources in views for i in sources}
-        labels = {i: self.curator.labels(key) for i, key in keys.items()}
+        labels: Labels = {}
+        doubts: Labels = {}
+        for position, key in keys.items():
+            labels[position], doubts[position] = self.curator.labels_and_doubts(key)
         for position, *_ in views:
             hidden = self._splits.hidden
             self._quality.add(labels[position], hidden[position].get("annotations") if hidden else None)
             self._quality.compare(self.curator.opinions(keys[position]))
             self.box_counts.append(sum(map(len, labels[position])) / len(labels[position]))
-        return labels, {i: self.curator.doubts(key) for i, key in keys.items() if self._cfg.ISMT.TEACH_DOUBTS}
+        return labels, doubts if self._cfg.ISMT.TEACH_DOUBTS else {}
 
     def _remember(self, position: int, seen: Detected) -> None:
         record = self._splits.unlabeled[position]

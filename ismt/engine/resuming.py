@@ -45,15 +45,15 @@ def latest_sound_step(folder: RunFolder) -> int | None:
     return None
 
 
-def changes(cfg: CfgNode, checkpoint: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """The settings that differ from the checkpoint's, each as (then, now)."""
+def changes(cfg: CfgNode, stored: str) -> dict[str, tuple[Any, Any]]:
+    """The settings that differ from a stored config's, each as (then, now)."""
     now = dict(flatten(stored_config(cfg.dump())))
-    return {key: (then, now[key]) for key, then in flatten(stored_config(checkpoint["config"])) if then != now[key]}
+    return {key: (then, now[key]) for key, then in flatten(stored_config(stored)) if then != now[key]}
 
 
 def check_resume(cfg: CfgNode, checkpoint: dict[str, Any], digests: dict[str, str]) -> None:
     """Refuse changes that the saved state cannot follow, and log the rest."""
-    step, changed = checkpoint["step"], changes(cfg, checkpoint)
+    step, changed = checkpoint["step"], changes(cfg, checkpoint["config"])
     burn_ins = changed.get("ISMT.BURN_IN_ITERS", (cfg.ISMT.BURN_IN_ITERS,))
     fixed = (*STRUCTURE, "ISMT.EMA_WHOLE_MODEL", *(METHOD if step > min(burn_ins) or checkpoint["has_memory"] else ()))
     conflicts = [

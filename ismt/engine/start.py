@@ -40,7 +40,7 @@ def starting_point(cfg: CfgNode, folder: RunFolder, digests: dict[str, str]) -> 
     model = build_model(cfg)
     model.load_state_dict(checkpoint["model"])
     logger.info("Resuming from %s.", folder.checkpoint(step))
-    lengthened = step < cfg.SOLVER.MAX_ITER and "SOLVER.MAX_ITER" in changes(cfg, checkpoint)
+    lengthened = step < cfg.SOLVER.MAX_ITER and "SOLVER.MAX_ITER" in changes(cfg, checkpoint["config"])
     return model, Start(step, checkpoint["solver"], checkpoint["results"], checkpoint["has_memory"], lengthened)
 
 
@@ -53,7 +53,7 @@ def new_run(cfg: CfgNode, digests: dict[str, str]) -> tuple[InteractiveRCNN, Sta
     left_random = load_weights(model, cfg, file, to_train=True)
     if "format_version" not in file:
         return model, Start(new_pyramid=any(name.startswith("backbone.") for name in left_random))
-    changed = changes(cfg, file)
+    changed = changes(cfg, file["config"])
     same_task = file["data_digest"]["labeled"] == digests["labeled"] and "MODEL.CLASS_NAMES" not in changed
     same_step = file["step"] == cfg.ISMT.BURN_IN_ITERS <= cfg.SOLVER.MAX_ITER and "ISMT.BURN_IN_ITERS" not in changed
     if left_random or not (same_task and same_step):

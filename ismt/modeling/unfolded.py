@@ -28,6 +28,7 @@ class UnfoldedConvolution(torch.autograd.Function):
         cells = gradient.permute(0, 2, 3, 1).reshape(-1, outputs)
         padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
         patches = padded.unfold(1, 3, stride).unfold(2, 3, stride).permute(0, 1, 2, 4, 5, 3)  # B, H, W, 3, 3, C
+        # Detached, so that autograd can add the next pass's gradient in place.
         of_weight = (cells.T @ patches.reshape(len(cells), -1)).view(outputs, 3, 3, -1).permute(0, 3, 1, 2).detach()
         of_bias = cells.sum(0) if ctx.needs_input_grad[2] else None
         if not ctx.needs_input_grad[0]:

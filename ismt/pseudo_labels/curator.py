@@ -38,11 +38,12 @@ class Curator:
 
     def labels(self, key: str) -> list[np.ndarray]:
         """Each voice's labels of an image that pass the thresholds."""
-        return select(self._voices(self._stored(key)), self._thresholds)
+        return self.labels_and_doubts(key)[0]
 
-    def doubts(self, key: str) -> list[np.ndarray]:
-        """Each voice's other labels of an image."""
-        return select(self._voices(self._stored(key)), self._thresholds, passing=False)
+    def labels_and_doubts(self, key: str) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Those that pass and those that fail, from one reading."""
+        heard = self._voices(self._stored(key))
+        return select(heard, self._thresholds), select(heard, self._thresholds, passing=False)
 
     def opinions(self, key: str) -> list[np.ndarray]:
         """What would pass of each teacher's own labels, were there no consensus."""
