@@ -28,7 +28,7 @@ from ismt.cli.main import main as ismt
 from ismt.config_files import SHIPPED
 from ismt.engine import labelling, milestones, trainer
 from ismt.pseudo_labels.memory import Memory
-from ismt.storage.run_folder import RunFolder, find_memory
+from ismt.storage.run_folder import RunFolder
 
 BURN_IN = 6
 # The quickstart, cut short. The threshold is low, so that so young a model has pseudo labels.
@@ -160,7 +160,7 @@ def outcome(path: Path) -> dict[str, Any]:
     folder, parts = RunFolder(path), {}
     for file in (folder.burn_in, folder.best, folder.final):
         parts[file.name] = {name: value.numpy().tobytes() for name, value in torch.load(file)["model"].items()}
-    with closing(Memory.open(find_memory(path))) as memory:
+    with closing(Memory.open(max(folder.snapshots()))) as memory:
         labels = {entry.key: [rows.tobytes() for rows in entry.labels] for entry in memory}
         thresholds = memory.fact("thresholds")
     if not any(map(any, labels.values())):

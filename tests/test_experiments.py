@@ -4,43 +4,61 @@ import sys
 
 import pytest
 import yaml
+from PIL import Image
 
 from ismt.errors import UserError
 from scripts import experiments
-from tests.training import ROOT, contents, ismt, results
+from scripts.protocol.plan import read_plan
+from tests.training import ROOT, contents, results
 
 
-def test_a_plan_shares_its_burn_in_prints_the_gain_and_repeats_nothing(tiny_config, tmp_path, monkeypatch, capsys):
-    methods = {"ours": [str(tiny_config), {}], "ours_twin": [str(tiny_config), {"ISMT.SUPERVISED_TWIN": True}]}
-    row = {"train": "labeled/labels.json", "percent": 100, "folds": [1], "methods": list(methods)}
-    (tmp_path / "plan.yaml").write_text(yaml.safe_dump({"methods": methods, "data": {"boxes": row}}))
-    output = tmp_path / "output"
-    monkeypatch.setattr(experiments.subprocess, "call", lambda command: ismt("train", *command[2:]).status)
-
-    def run(*more):
-        arguments = [tmp_path / "plan.yaml", "--data", tiny_config.parent, "--output", output, *more]
+@pytest.fixture
+def run(tiny_config, tmp_path, monkeypatch, capsys):
+    def run(methods, *more, status=0):
+        row = {"train": "labeled/labels.json", "percent": 100, "folds": [1], "methods": list(methods)}
+        plan = {"methods": {name: [str(tiny_config), keys] for name, keys in methods.items()}, "data": {"boxes": row}}
+        (tmp_path / "plan.yaml").write_text(yaml.safe_dump(plan))
+        arguments = [tmp_path / "plan.yaml", "--data", tiny_config.parent, "--output", tmp_path / "output", *more]
         monkeypatch.setattr(sys, "argv", ["experiments.py", *map(str, arguments)])
-        assert experiments.main() == 0
+        assert experiments.main() == status
         return capsys.readouterr().out
 
-    assert "1 of 2 runs have finished" in run("--only", "*/ours/*")
-    table, ours, twin = run(), output / "boxes/ours/fold1", output / "boxes/ours_twin/fold1"
+    return run
+
+
+def test_a_plan_shares_its_burn_in_prints_the_gain_and_repeats_nothing(run, tmp_path):
+    methods = {"ours": {}, "baseline": {"ISMT.SUPERVISED_TWIN": True}, "left_out": {"ISMT.FUSION": "latest"}}
+    chosen, output = ("--only", "*/ours/*", "*/baseline/*"), tmp_path / "output"
+    table = run(methods, *chosen, "--jobs", "2", "--plot")
+    ours, twin = output / "boxes/ours/fold1", output / "boxes/baseline/fold1"
     assert "Going on from the burn-in" in (twin / "log.txt").read_text()
     burn_in, final = (results(ours)[stage]["AP"] for stage in ("burn_in", "final"))
     assert f"| boxes | ours | 1 | {burn_in:.1f} | {final:.1f} | {final - results(twin)['final']['AP']:+.1f} |" in table
+    assert "2 of 3 runs have finished" in table
+    with Image.open(output / "ap.png") as picture:
+        assert {(31, 119, 180), (255, 127, 14)} <= {color for _, color in picture.convert("RGB").getcolors(2**20)}
 
     before = contents(output)
-    assert run() == table and contents(output) == before
+    assert run(methods, *chosen) == run(methods, "--only") == table and contents(output) == before
     with pytest.raises(UserError, match=r"was run with another ISMT\.EMA_DECAY\."):
-        run("--set", "ISMT.EMA_DECAY", "0.5")
+        run(methods, "--set", "ISMT.EMA_DECAY", "0.5")
+    with pytest.raises(UserError, match="matches ours"):
+        run(methods, "--only", "ours")
 
 
-def test_the_shipped_plan_shares_a_burn_in_only_within_a_recipe_and_a_fold(tmp_path):
-    plan = experiments.read_plan(ROOT / "scripts/small_protocol.yaml", tmp_path, [])
-    keys = {experiment.name: experiment.burn_in() for experiment in plan}
-    assert {name for name, key in keys.items() if key == keys["homeobjects_2pct/ismt_plus/fold1"]} == {
+def test_no_run_starts_after_one_has_failed(run, tmp_path):
+    methods = {"broken": {"MODEL.WEIGHTS": "missing.pth"}, "sound": {}}
+    assert "0 of 2 runs have finished" in run(methods, status=2)
+    assert not (tmp_path / "output/boxes/sound").exists()
+
+
+def test_the_shipped_plan_shares_burn_ins_and_twins_only_within_a_recipe_and_a_fold(tmp_path):
+    plan = {each.name: each for each in read_plan(ROOT / "scripts/small_protocol.yaml", tmp_path, tmp_path, [])}
+    twin = plan["homeobjects_2pct/ismt_plus_twin/fold1"]
+    compared = {
         "homeobjects_2pct/ismt_plus/fold1",
-        "homeobjects_2pct/ismt_plus_twin/fold1",
         "homeobjects_2pct_and_foreign_images/ismt_plus/fold1",
         "homeobjects_2pct_ablations/plus_without_memory/fold1",
     }
+    assert {name for name, each in plan.items() if twin.is_twin_of(each)} == compared
+    assert {name for name, each in plan.items() if twin.shares_burn_in(each)} == {twin.name, *compared}

@@ -20,7 +20,7 @@ from PIL import Image
 from ismt.cli.main import main
 from ismt.config_files import SHIPPED
 from ismt.pseudo_labels.memory import Memory
-from ismt.storage.run_folder import find_memory
+from ismt.storage.run_folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
 # Forked from a process that has done the imports, a job starts at once.
@@ -208,7 +208,7 @@ def weights(path):
 
 
 def labels(run):
-    with closing(Memory.open(find_memory(run) if run.is_dir() else run)) as memory:
+    with closing(Memory.open(max(RunFolder(run).snapshots()) if run.is_dir() else run)) as memory:
         return {entry.name: [rows.tolist() for rows in entry.labels] for entry in memory}
 
 

@@ -1,14 +1,17 @@
 """Running the teachers over many images, for the memory, for evaluation and for users alike."""
 
 import os
+import sys
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.evaluation import inference_context
+from tqdm import tqdm
 
 from ismt.data.images import UnreadableImage
 from ismt.data.loader import PlainBatches, Records, prefetch
@@ -19,6 +22,8 @@ from ismt.modeling.meta_arch import InteractiveRCNN
 
 # Each lane holds a batch's features, so many cores share operators instead.
 MAX_LANES = 8
+# A log file keeps every update, so it gets few.
+progress_bar = partial(tqdm, unit="image", mininterval=0.5 if sys.stderr.isatty() else 30)
 
 
 class Detected(NamedTuple):

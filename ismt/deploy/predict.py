@@ -2,29 +2,25 @@
 
 import logging
 import os
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import TypeVar
 
 import torch
-from tqdm import tqdm
 
 from ismt.data.dataset import Dataset, Problem, Record, measure, summarize
 from ismt.data.images import DRAWN_MARK, list_images
 from ismt.data.locate import absolute
 from ismt.deploy import pictures
 from ismt.deploy.destination import output_folder
-from ismt.deploy.inference import Detected, detect_batches, plan_batches
+from ismt.deploy.inference import Detected, detect_batches, plan_batches, progress_bar
 from ismt.deploy.label_files import LabeledImage, write_coco
 from ismt.deploy.predictor import Predictor
 from ismt.deploy.trained import TrainedModel
 from ismt.errors import UserError
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 
 JSON, PICTURES = "predictions.json", "pictures"
 
@@ -84,7 +80,8 @@ def _detect(predictor: Predictor, records: list[Record]) -> dict[str, LabeledIma
     """The readable images by their paths, in the records' order."""
     cfg = predictor.trained.cfg
     with closing(detect_batches(predictor.model, cfg, records, plan_batches(records, cfg.TEST.IMS_PER_BATCH))) as found:
-        results = dict(_progress((item for batch in found for item in batch.items()), "Detecting", len(records)))
+        items = (item for batch in found for item in batch.items())
+        results = dict(progress_bar(items, "Detecting", len(records), delay=2))
     images = {}
     for position, record in enumerate(records):
         if isinstance(seen := results[position], Detected):
@@ -112,8 +109,4 @@ def _draw(images: dict[str, LabeledImage], trained: TrainedModel, folder: Path) 
         pictures.save(pictures.draw(file, images[file].boxes, trained.classes, trained.category_ids), folder / name)
 
     with ThreadPool(torch.get_num_threads()) as pool:
-        list(_progress(pool.imap(draw_one, images), "Drawing", len(images)))
-
-
-def _progress(items: Iterable[T], title: str, total: int) -> Iterable[T]:
-    return tqdm(items, title, total, unit="image", delay=2, mininterval=0.5 if sys.stderr.isatty() else 30)
+        list(progress_bar(pool.imap(draw_one, images), "Drawing", len(images), delay=2))

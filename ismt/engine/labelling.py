@@ -1,7 +1,6 @@
 """From the teachers' detections on every rank, through the memory on rank 0, to the students' lessons."""
 
 import logging
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
@@ -10,11 +9,10 @@ from operator import itemgetter
 import numpy as np
 from detectron2.config import CfgNode
 from detectron2.utils.comm import get_rank, get_world_size, is_main_process
-from tqdm import tqdm
 
 from ismt.data.loader import Unlabeled
 from ismt.data.splits import Splits
-from ismt.deploy.inference import Detected, detect_batches, detect_views, plan_batches
+from ismt.deploy.inference import Detected, detect_batches, detect_views, plan_batches, progress_bar
 from ismt.engine.ranks import all_gather, on_main
 from ismt.errors import UserError
 from ismt.modeling.meta_arch import InteractiveRCNN, Lesson
@@ -113,10 +111,7 @@ class PseudoLabeler:
         batches += [[]] * (-len(batches) % processes)
         found = detect_batches(self._model, self._cfg, records, batches[get_rank() :: processes], to_label=True)
         done, unreadable = len(records) - sum(map(len, batches)), []
-        progress = tqdm(
-            desc="Filling the memory", total=len(records), initial=done, unit="image", disable=not is_main_process(),
-            mininterval=0.5 if sys.stderr.isatty() else 30,
-        )  # fmt: skip
+        progress = progress_bar(desc="Filling the memory", total=len(records), initial=done, disable=get_rank() > 0)
         with closing(found), progress:
             for results in found:
                 for of_rank in all_gather(results):

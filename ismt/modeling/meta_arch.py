@@ -6,7 +6,8 @@ Images are (3, H, W) tensors of 0 to 255 in INPUT.FORMAT. Boxes are in the pixel
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, Self
+from itertools import accumulate
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ from ismt.modeling.pooler import PyramidPooler
 from ismt.modeling.precision import DTYPES, autocast, fastest_precision
 from ismt.modeling.pyramid import Pyramid
 
+T = TypeVar("T")
 LOSS_NAMES = ("rpn_cls", "rpn_loc", "cls", "box_reg")
 CPU_PIXELS_PER_PASS = 1_000_000
 
@@ -115,9 +117,10 @@ class InteractiveRCNN(GeneralizedRCNN):
         samples = self.roi_heads[0].draw(proposals[image], [targets for of_image in sets for targets in of_image])
         pooled = self.pooler.pool(pyramid, [boxes.flatten(0, 1) for boxes in samples.boxes.split(counts)])
         pooled_sets = pooled.split(samples.boxes.shape[1])
+        places = [range(end - count, end) for end, count in zip(accumulate(counts), counts, strict=True)]
         losses = []
         for k, head in enumerate(self.roi_heads):
-            chosen = [sum(counts[:i]) + k % count for i, count in enumerate(counts)]
+            chosen = [of_head(of_image, k) for of_image in places]
             index = pyramid.upload(chosen)
             features = torch.cat([pooled_sets[i] for i in chosen])
             taught = [not lesson.head_targets or len(of_head(lesson.head_targets, k)) > 0 for lesson in lessons]
@@ -194,7 +197,8 @@ class InteractiveRCNN(GeneralizedRCNN):
         return Pyramid(backbone(self.batch(images)), [(image.shape[1], image.shape[2]) for image in images])
 
 
-def of_head(sets: Sequence[np.ndarray], head: int) -> np.ndarray:
+def of_head(sets: Sequence[T], head: int) -> T:
+    """A head's own set, or the one that all share."""
     return sets[head % len(sets)]
 
 

@@ -3,25 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ismt.config import PSEUDO_LABEL_KEYS
 from ismt.errors import FEW_TEST_IMAGES
 from ismt.report.findings import NOISE_AP
 from ismt.report.recipe import differing_keys
 from ismt.report.run import Run, read_runs
 
-# The digests stand in for the datasets' paths, and a twin makes no pseudo labels.
-KEYS_FREE_IN_A_TWIN = {
-    "DATASETS.TEST",
-    "DATASETS.TRAIN",
-    "DATASETS.UNLABELED",
-    "INPUT.VARY_TEACHER_VIEW",
-    "ISMT.BOX_RATE",
-    "ISMT.CONSENSUS",
-    "ISMT.FUSION",
-    "ISMT.FUSION_IOU",
-    "ISMT.SCORE_THRESHOLD",
-    "ISMT.SUPERVISED_TWIN",
-    "ISMT.TEACH_DOUBTS",
-}
+# The digests stand in for the datasets' paths.
+KEYS_FREE_IN_A_TWIN = {"DATASETS.TEST", "DATASETS.TRAIN", "ISMT.SUPERVISED_TWIN", *PSEUDO_LABEL_KEYS}
 
 
 def verdict(run_dir: Path, others: Sequence[Path] = ()) -> str:

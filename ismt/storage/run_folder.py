@@ -98,12 +98,3 @@ def find_model(run: Path) -> Path:
     if steps := folder.steps():
         return folder.checkpoint(steps[0])
     raise UserError(f"{run} is neither a model file nor the folder of a run that has saved one.")
-
-
-def find_memory(run: Path) -> Path:
-    """The memory snapshot of a run's latest checkpoint."""
-    folder = RunFolder(run)
-    for step in folder.steps():
-        if folder.memory(step).exists():
-            return folder.memory(step)
-    raise UserError(f"{run} holds no pseudo labels. A run saves them once its burn-in is over.")

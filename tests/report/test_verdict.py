@@ -42,7 +42,7 @@ def test_an_unfinished_run_claims_nothing(make_run):
 def test_the_strongest_fair_twin_counts(make_run):
     twins = [
         make_run("weak", twin=True, final=10.0),
-        make_run("strong", twin=True, final=23.0, config={"SEED": 1, "ISMT.SCORE_THRESHOLD": 0.5}),
+        make_run("strong", twin=True, final=23.0, config={"SEED": 1, "ISMT.UNLABELED_WEIGHT": 0.5}),
         make_run("unfair", twin=True, final=40.0, config={"SOLVER.BASE_LR": 0.1}),
     ]
     assert "added 2.0 AP" in verdict(make_run(), twins)

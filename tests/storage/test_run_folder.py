@@ -1,7 +1,7 @@
 import pytest
 
 from ismt.errors import UserError
-from ismt.storage.run_folder import RunFolder, find_memory, find_model
+from ismt.storage.run_folder import RunFolder, find_model
 
 
 def folder_of(path, steps):
@@ -23,10 +23,9 @@ def test_pruning_deletes_only_old_checkpoints_and_their_snapshots(tmp_path):
 
 
 def test_a_runs_model_is_its_final_one_or_else_its_latest(tmp_path):
-    for find in (find_model, find_memory):
-        with pytest.raises(UserError, match=tmp_path.name):
-            find(tmp_path)
+    with pytest.raises(UserError, match=tmp_path.name):
+        find_model(tmp_path)
     folder = folder_of(tmp_path, [5, 10])
-    assert (find_model(tmp_path), find_memory(tmp_path)) == (folder.checkpoint(10), folder.memory(10))
+    assert find_model(tmp_path) == folder.checkpoint(10)
     folder.final.touch()
     assert find_model(tmp_path) == find_model(folder.final) == folder.final
