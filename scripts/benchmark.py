@@ -15,6 +15,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ from ismt.modeling.precision import fastest_precision
 from scripts.benchmarks import datasets, ours, scale, stock, waits
 
 CUDA = torch.cuda.is_available()
-SMALL, R50 = "small/ismt.yaml", "coco/ismt_10pct.yaml"
+SMALL, PLUS, R50 = "small/ismt.yaml", "small/ismt_plus.yaml", "coco/ismt_10pct.yaml"
 PRECISIONS = list(dict.fromkeys([fastest_precision(torch.device("cuda" if CUDA else "cpu")), "fp32"]))
 Rows = Iterator[tuple[str, str, str, str]]
 
@@ -67,9 +68,7 @@ def steps(title: str, config: str, images: int, count: int, bench: Bench) -> Row
 
 
 def plus(bench: Bench) -> Rows:
-    works = [
-        partial(ours.step_seconds, config, bench.data, 4, 30, "auto") for config in (SMALL, "small/ismt_plus.yaml")
-    ]
+    works = [partial(ours.step_seconds, config, bench.data, 4, 30, "auto") for config in (SMALL, PLUS)]
     paper, ours_ = in_turns(bench.rounds, *works)
     yield "Step of ismt_plus, against ismt's", f"({paper:.2f} s)", f"{ours_:.2f} s", f"{ours_ / paper:.2f}"
 
@@ -115,14 +114,10 @@ def synchronisations(bench: Bench) -> Rows:
 
 
 def memory(bench: Bench) -> Rows:
-    for images in (1000, 1_000_000):
-        seconds, megabytes = apart(scale.memory_step, images, bench.scratch)
-        yield (
-            f"Memory work of a 4+4 step, {images:,} images stored",
-            "",
-            f"{seconds * 1000:.1f} ms, {megabytes:.0f} MB of RAM",
-            "",
-        )
+    for config, images in product((SMALL, PLUS), (1000, 1_000_000)):
+        seconds, megabytes = apart(scale.memory_step, config, images, bench.scratch)
+        title = f"Memory work of a 4+4 step of {Path(config).stem}, {images:,} images stored"
+        yield title, "", f"{seconds * 1000:.1f} ms, {megabytes:.0f} MB of RAM", ""
 
 
 def start(bench: Bench) -> Rows:

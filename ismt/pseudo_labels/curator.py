@@ -27,6 +27,7 @@ class Curator:
             self._scores.counts, self._scores.images = np.array(saved["counts"]), saved["images"]
         self._thresholds = np.full(self._scores.counts.shape[:2], cfg.ISMT.SCORE_THRESHOLD)
         self._pending: dict[str, Entry] = {}
+        self._heard: dict[str, Sequence[np.ndarray]] = {}  # the voices of the pending entries
         self.commit()
 
     def fuse(self, sighting: Entry) -> None:
@@ -35,6 +36,7 @@ class Curator:
         if (stored := self._stored(sighting.key)) is not None:
             labels = [self._strong(self._fusion(*pair, self._iou)) for pair in zip(stored, labels, strict=True)]
         self._pending[sighting.key] = sighting._replace(labels=labels)
+        self._heard[sighting.key] = self._voices(labels)
 
     def labels(self, key: str) -> list[np.ndarray]:
         """Each voice's labels of an image that pass the thresholds."""
@@ -42,7 +44,7 @@ class Curator:
 
     def labels_and_doubts(self, key: str) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Those that pass and those that fail, from one reading."""
-        heard = self._voices(self._stored(key))
+        heard = self._heard.get(key) or self._voices(self.memory.read(key))
         return select(heard, self._thresholds), select(heard, self._thresholds, passing=False)
 
     def opinions(self, key: str) -> list[np.ndarray]:
@@ -53,12 +55,13 @@ class Curator:
     def commit(self) -> None:
         self.memory.write(self._pending.values())
         if self._wanted is not None:
-            self._scores.add([self._voices(entry.labels) for entry in self._pending.values()])
+            self._scores.add(list(self._heard.values()))
             self._thresholds = self._scores.thresholds(self._wanted)
         self.discard()
 
     def discard(self) -> None:
         self._pending.clear()
+        self._heard.clear()
 
     def save(self, path: Path) -> None:
         """Write a snapshot, with all that a resumed run or an export needs beside the labels."""

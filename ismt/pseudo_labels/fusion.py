@@ -11,20 +11,20 @@ MAX_BOXES = 100
 
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The IoU (n, m) of two sets of labels; zero between different classes."""
-    a, b = first[:, None], second[None]
-    shared = (np.minimum(a[..., 2:4], b[..., 2:4]) - np.maximum(a[..., :2], b[..., :2])).clip(min=0).prod(2)
-    union = (a[..., 2:4] - a[..., :2]).prod(2) + (b[..., 2:4] - b[..., :2]).prod(2) - shared
-    return shared / union.clip(min=1e-9) * (a[..., 5] == b[..., 5])
+    a, b = first.T[:, :, None], second.T[:, None]
+    width, height = np.maximum(np.minimum(a[2:4], b[2:4], order="C") - np.maximum(a[:2], b[:2], order="C"), 0)
+    shared = width * height
+    union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
+    return shared / np.maximum(union, 1e-9) * (a[5] == b[5])
 
 
 def nms(labels: np.ndarray, iou: float) -> np.ndarray:
     """Per-class non-maximum suppression, best first. Of equal scores the earlier wins, on every machine."""
     labels = labels[np.argsort(-labels[:, 4], kind="stable")]
-    suppresses = np.triu(overlaps(labels, labels) > iou, 1)
     kept = np.ones(len(labels), bool)
-    for row in np.flatnonzero(suppresses.any(1)):
-        if kept[row]:
-            kept &= ~suppresses[row]
+    for better, worse in np.argwhere(overlaps(labels, labels) > iou).tolist():
+        if better < worse and kept[better]:
+            kept[worse] = False
     return labels[kept][:MAX_BOXES]
 
 
@@ -36,13 +36,12 @@ def fuse_by_nms(stored: np.ndarray, detected: np.ndarray, iou: float) -> np.ndar
 def pair_up(first: np.ndarray, second: np.ndarray, iou: float) -> np.ndarray:
     """For each label of `first` in turn, the free label of `second` that overlaps it most, above `iou`; else -1."""
     overlap = overlaps(first, second)
-    partners = np.full(len(first), -1)
-    for row in np.flatnonzero((overlap > iou).any(1)):
-        best = overlap[row].argmax()
-        if overlap[row, best] > iou:
-            partners[row] = best
-            overlap[:, best] = 0
-    return partners
+    rows, columns = np.nonzero(overlap > iou)
+    partners = [-1] * len(first)
+    for row, _, column in sorted(zip(rows.tolist(), (-overlap[rows, columns]).tolist(), columns.tolist(), strict=True)):
+        if partners[row] < 0 and column not in partners:
+            partners[row] = column
+    return np.array(partners, int)
 
 
 def fuse_by_average(stored: np.ndarray, detected: np.ndarray, iou: float, share: float = 0.5) -> np.ndarray:

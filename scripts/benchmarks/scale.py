@@ -22,26 +22,30 @@ def megabytes(process: int | str) -> float:
     return own + sum(megabytes(child) for task in folder.glob("task/*/children") for child in task.read_text().split())
 
 
-def memory_step(images: int, scratch: Path) -> tuple[float, float]:
-    """The time to read, fuse, select and write four images' labels, and the RAM that the store has added."""
-    rng, before = np.random.default_rng(0), megabytes("self")
-    corners = rng.uniform(0, 200, (8, 2))
-    boxes = np.column_stack([corners, corners + 40, rng.uniform(0.9, 1, 8), rng.integers(12, size=8)]).astype(
-        np.float32
-    )
+def memory_step(config: str, images: int, scratch: Path) -> tuple[float, float]:
+    """The time to read, fuse, select and write four images' labels, and the RAM that the store has added.
 
-    def entry(i: int) -> Entry:
-        return Entry(f"photos:{i:012d}.jpg", f"{i:012d}.jpg", f"/photos/{i:012d}.jpg", i, 480, 640, [boxes, boxes])
+    The teachers find eight sure boxes and sixteen doubtful ones in each image.
+    """
+    cfg, rng, before = load_config(config), np.random.default_rng(0), megabytes("self")
+    corners, scores = rng.uniform(0, 200, (24, 2)), np.r_[rng.uniform(0.9, 1, 8), rng.uniform(0.1, 0.3, 16)]
+    boxes = np.column_stack([corners, corners + 40, scores, rng.integers(12, size=24)]).astype(np.float32)
+    stored = boxes[scores > cfg.ISMT.SCORE_THRESHOLD / 4]
+
+    def entry(i: int, labels: np.ndarray) -> Entry:
+        return Entry(f"photos:{i:012d}.jpg", f"{i:012d}.jpg", f"/photos/{i:012d}.jpg", i, 480, 640, [labels, labels])
 
     def step() -> None:
-        for sighting in map(entry, rng.integers(images, size=4).tolist()):
+        sightings = [entry(i, boxes) for i in rng.integers(images, size=4 + round(4 * cfg.INPUT.MIXUP)).tolist()]
+        for sighting in sightings[:4]:  # the others are blended into these
             curator.fuse(sighting)
+        for sighting in sightings:
             union(curator.labels(sighting.key), 0.5)
         curator.commit()
 
     with closing(Memory.create(scratch / "memory.sqlite")) as memory:
-        memory.write(map(entry, range(images)))
-        curator = Curator(load_config("small/ismt.yaml"), memory, np.ones(12))
+        memory.write(entry(i, stored) for i in range(images))
+        curator = Curator(cfg, memory, np.ones(12))
         return seconds(step, 1000), megabytes("self") - before
 
 
