@@ -9,11 +9,11 @@ from detectron2.config import CfgNode, get_cfg
 logging.getLogger("iopath").setLevel(logging.CRITICAL)
 warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
 
-# Settings that act through pseudo labels alone: they change neither a burn-in nor a supervised twin.
+# Settings of the pseudo labels. Given the same labeled images, they change neither a burn-in nor a supervised twin.
 PSEUDO_LABEL_KEYS = (
     "DATASETS.UNLABELED", "INPUT.VARY_TEACHER_VIEW", "ISMT.BOX_RATE", "ISMT.CONSENSUS", "ISMT.FUSION",
     "ISMT.FUSION_IOU", "ISMT.REGRESS_PSEUDO_BOXES", "ISMT.SCORE_THRESHOLD", "ISMT.TEACH_DOUBTS",
-    "ISMT.UNLABELED_WEIGHT",
+    "ISMT.EMPTY_BELOW", "ISMT.UNLABELED_WEIGHT",
 )  # fmt: skip
 
 
@@ -96,6 +96,9 @@ def default_config() -> CfgNode:
     cfg.ISMT.CONSENSUS = False
     # Regions on a stored box that fails its threshold learn that box's score. Otherwise they are background.
     cfg.ISMT.TEACH_DOUBTS = False
+    # An image with no box above this score may be empty. It has no pseudo boxes, and its doubts are lowered. A step
+    # teaches as many such views as views with pseudo boxes, at most. At 0, a view with no pseudo box gives no loss.
+    cfg.ISMT.EMPTY_BELOW = 0.0
     # γ in Equation 5.
     cfg.ISMT.UNLABELED_WEIGHT = 2.0
     # Whether students learn the positions of pseudo boxes, as in Equation 3, or only their classes.

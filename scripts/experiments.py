@@ -36,8 +36,7 @@ def main() -> int:
     for pattern in args.only:
         require(any(fnmatch(each.name, pattern) for each in plan), f"No run's DATA/METHOD/foldN matches {pattern}.")
     for experiment in plan:
-        if experiment.finished:
-            experiment.check_finished()
+        experiment.check_stored()
     chosen = [each for each in plan if any(fnmatch(each.name, pattern) for pattern in args.only)]
     status = train_all(chosen, plan, args.jobs)
     print(table(plan))

@@ -1,6 +1,7 @@
 """scripts/experiments.py, on the tiny project."""
 
 import sys
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -9,6 +10,7 @@ from PIL import Image
 from ismt.errors import UserError
 from scripts import experiments
 from scripts.protocol.plan import read_plan
+from scripts.protocol.summary import class_shares
 from tests.training import ROOT, contents, results
 
 
@@ -42,8 +44,20 @@ def test_a_plan_shares_its_burn_in_prints_the_gain_and_repeats_nothing(run, tmp_
     assert run(methods, *chosen) == run(methods, "--only") == table and contents(output) == before
     with pytest.raises(UserError, match=r"was run with another ISMT\.EMA_DECAY\."):
         run(methods, "--set", "ISMT.EMA_DECAY", "0.5")
+    (ours / "model_final.pth").unlink()
+    with pytest.raises(UserError, match=r"ours/fold1 was run with another ISMT\.BOX_RATE\."):
+        run(methods, "--set", "ISMT.BOX_RATE", "0.5")
+    assert "1 of 3" in run(methods | {"baseline": {"ISMT.SUPERVISED_TWIN": True, "ISMT.BOX_RATE": 0.5}}, "--only")
     with pytest.raises(UserError, match="matches ours"):
         run(methods, "--only", "ours")
+
+
+def test_the_worst_class_counts_only_classes_with_enough_test_boxes():
+    def run(**aps):
+        final = {f"AP-{name}": ap for name, ap in aps.items()}
+        return SimpleNamespace(results={"final": final}, data={"test_boxes": {"cat": 20, "dog": 19, "owl": 50}})
+
+    assert class_shares(run(cat=3.0, dog=0.0, owl=1.0), run(cat=4.0, dog=9.0, owl=0.0)) == [0.75]
 
 
 def test_no_run_starts_after_one_has_failed(run, tmp_path):

@@ -38,7 +38,7 @@ def export_labels(run: Path, output: Path, *, yolo: bool = False, overwrite: boo
                 boxes = write_coco(output, images, memory.fact("classes"), memory.fact("category_ids"), info)
         lines = [f"Wrote {boxes} model-labelled boxes on {len(memory)} images, from step {step}, to {output}."]
     if not boxes:
-        lines.append("No box passed the run's thresholds: it needs more steps, or a lower ISMT.SCORE_THRESHOLD.")
+        lines.append("No box passed the run's thresholds: it needs more steps, or lower thresholds. See its report.")
         return "\n".join(lines)
     flags = ["--labeled", str(output), *(["--image-root", root] if root else [])]
     if root:

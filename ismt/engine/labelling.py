@@ -4,7 +4,9 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import zip_longest
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 from detectron2.config import CfgNode
@@ -20,10 +22,18 @@ from ismt.pseudo_labels.curator import Curator
 from ismt.pseudo_labels.fusion import union
 from ismt.pseudo_labels.memory import Entry, Memory
 from ismt.pseudo_labels.quality import Quality
-from ismt.pseudo_labels.selection import interact
+from ismt.pseudo_labels.selection import background_views, interact, top_score
 
 logger = logging.getLogger(__name__)
 Labels = dict[int, list[np.ndarray]]  # each teacher's or their consensus, by an image's position
+
+
+class Material(NamedTuple):
+    """What the memory gives a step."""
+
+    labels: Labels
+    doubts: Labels
+    background: list[int]  # the positions whose views are taught although they have no labels
 
 
 class PseudoLabeler:
@@ -40,21 +50,22 @@ class PseudoLabeler:
             self.curator = Curator(cfg, memory, boxes_per_image)
 
     def lessons(self, samples: Sequence[Unlabeled | None]) -> list[Lesson | None]:
-        """A lesson for each image that has pseudo boxes. One that has none gives no loss."""
+        """A lesson for each view that has pseudo boxes or is taught as background. The others give no loss."""
         readable = [sample for sample in samples if sample is not None]
         sightings = []
         if self._cfg.ISMT.FUSION != "fixed":
             found = detect_views(self._model, [sample.for_teachers for sample in readable], to_label=True)
             sightings = [(sample.position, seen) for sample, seen in zip(readable, found, strict=True)]
         shares = all_gather((sightings, [[position for position, _ in sample.sources] for sample in readable]))
-        labels, doubts = on_main(partial(self._fuse, shares))
-        return [sample and self._lesson(sample, labels, doubts) for sample in samples]
+        material = on_main(partial(self._fuse, shares))
+        return [sample and self._lesson(sample, material) for sample in samples]
 
-    def _fuse(self, shares: list[tuple[list[tuple[int, Detected]], list[list[int]]]]) -> tuple[Labels, Labels]:
+    def _fuse(self, shares: list[tuple[list[tuple[int, Detected]], list[list[int]]]]) -> Material:
         for position, seen in (sighting for sightings, _ in shares for sighting in sightings):
             self._remember(position, seen)
-            self._top_score = max(self._top_score, *(float(rows[:, 4].max(initial=0)) for rows in seen.per_teacher))
-        views = [sources for _, of_rank in shares for sources in of_rank]
+            self._top_score = max(self._top_score, top_score(seen.per_teacher))
+        # In the order in which they were dealt to the ranks.
+        views = [sources for turn in zip_longest(*(of_rank for _, of_rank in shares)) for sources in turn if sources]
         keys = {i: self._splits.unlabeled[i]["key"] for sources in views for i in sources}
         labels: Labels = {}
         doubts: Labels = {}
@@ -65,7 +76,8 @@ class PseudoLabeler:
             self._quality.add(labels[position], hidden[position].get("annotations") if hidden else None)
             self._quality.compare(self.curator.opinions(keys[position]))
             self.box_counts.append(sum(map(len, labels[position])) / len(labels[position]))
-        return labels, doubts if self._cfg.ISMT.TEACH_DOUBTS else {}
+        empty = [i for i in keys if top_score(labels[i] + doubts[i]) < self._cfg.ISMT.EMPTY_BELOW]
+        return Material(labels, doubts if self._cfg.ISMT.TEACH_DOUBTS else {}, background_views(views, labels, empty))
 
     def _remember(self, position: int, seen: Detected) -> None:
         record = self._splits.unlabeled[position]
@@ -73,7 +85,9 @@ class PseudoLabeler:
             Entry(record["key"], record["name"], record["file_name"], record["image_id"], *seen.size, seen.per_teacher)
         )
 
-    def _lesson(self, sample: Unlabeled, labels: Labels, doubts: Labels) -> Lesson | None:
+    def _lesson(self, sample: Unlabeled, material: Material) -> Lesson | None:
+        labels, doubts, background = material
+
         def in_view(stored: Labels, choose: Callable[[list[np.ndarray]], np.ndarray]) -> np.ndarray:
             return np.concatenate([placement.to_view(choose(stored[i])) for i, placement in sample.sources])
 
@@ -81,10 +95,12 @@ class PseudoLabeler:
             return interact([in_view(stored, itemgetter(k)) for k in range(len(stored[sample.position]))])
 
         for_rpn = in_view(labels, partial(union, iou=self._cfg.ISMT.FUSION_IOU))
-        if not len(for_rpn):
+        if not len(for_rpn) and sample.position not in background:
             return None
         for_rpn, *for_heads = (np.delete(rows, 4, axis=1) for rows in (for_rpn, *for_students(labels)))
-        return Lesson(sample.view.tensor, for_rpn, for_heads, for_students(doubts) if doubts else ())
+        return Lesson(
+            sample.view.tensor, for_rpn, for_heads if len(for_rpn) else (), for_students(doubts) if doubts else ()
+        )
 
     def report(self, with_quality: bool) -> dict[str, float]:
         """On rank 0, figures for the images since the last report."""

@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 
 from ismt.pseudo_labels.fusion import FUSIONS, NO_LABELS, consensus, union
 from ismt.pseudo_labels.memory import Entry, Memory
-from ismt.pseudo_labels.selection import ScoreHistogram, select
+from ismt.pseudo_labels.selection import ScoreHistogram, labels_and_doubts, select
 
 
 class Curator:
@@ -22,6 +22,7 @@ class Curator:
         self._floor = cfg.ISMT.SCORE_THRESHOLD / (4 if needs_weak else 1)
         self._wanted = cfg.ISMT.BOX_RATE * labeled_boxes_per_image if cfg.ISMT.BOX_RATE else None
         self._teachers, self._consensus = len(cfg.ISMT.HEADS), cfg.ISMT.CONSENSUS
+        self._empty_below = cfg.ISMT.EMPTY_BELOW
         self._scores = ScoreHistogram(len(self._voices(None)), len(labeled_boxes_per_image), cfg.ISMT.SCORE_THRESHOLD)
         if saved := memory.fact("scores"):
             self._scores.counts, self._scores.images = np.array(saved["counts"]), saved["images"]
@@ -45,7 +46,7 @@ class Curator:
     def labels_and_doubts(self, key: str) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Those that pass and those that fail, from one reading."""
         heard = self._heard.get(key) or self._voices(self.memory.read(key))
-        return select(heard, self._thresholds), select(heard, self._thresholds, passing=False)
+        return labels_and_doubts(heard, self._thresholds, self._empty_below)
 
     def opinions(self, key: str) -> list[np.ndarray]:
         """What would pass of each teacher's own labels, were there no consensus."""
@@ -55,7 +56,7 @@ class Curator:
     def commit(self) -> None:
         self.memory.write(self._pending.values())
         if self._wanted is not None:
-            self._scores.add(list(self._heard.values()))
+            self._scores.add(list(self._heard.values()), self._empty_below)
             self._thresholds = self._scores.thresholds(self._wanted)
         self.discard()
 
@@ -65,7 +66,8 @@ class Curator:
 
     def save(self, path: Path) -> None:
         """Write a snapshot, with all that a resumed run or an export needs beside the labels."""
-        self.memory.set_facts(thresholds=self._thresholds.tolist(), iou=self._iou, consensus=self._consensus)
+        self.memory.set_facts(thresholds=self._thresholds.tolist(), empty_below=self._empty_below)
+        self.memory.set_facts(iou=self._iou, consensus=self._consensus)
         if self._wanted is not None:
             self.memory.set_facts(scores={"counts": self._scores.counts.tolist(), "images": self._scores.images})
         self.memory.save(path)
@@ -88,4 +90,6 @@ def voices(per_teacher: Sequence[np.ndarray], as_one: bool, iou: float) -> Seque
 def selected_labels(snapshot: Memory) -> Iterator[tuple[Entry, np.ndarray]]:
     """Each image of a snapshot, with the union of its voices' labels that pass the run's thresholds."""
     thresholds, iou, as_one = np.array(snapshot.fact("thresholds")), snapshot.fact("iou"), snapshot.fact("consensus")
-    return ((entry, union(select(voices(entry.labels, as_one, iou), thresholds), iou)) for entry in snapshot)
+    empty_below = snapshot.fact("empty_below") or 0
+    for entry in snapshot:
+        yield entry, union(labels_and_doubts(voices(entry.labels, as_one, iou), thresholds, empty_below)[0], iou)

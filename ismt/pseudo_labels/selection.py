@@ -1,6 +1,6 @@
 """Which stored boxes are good enough to teach, and to whom."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -20,6 +20,35 @@ def select(per_teacher: Sequence[np.ndarray], thresholds: np.ndarray, passing: b
     return [labels[(labels[:, 4] > of_class[labels[:, 5].astype(int)]) == passing] for labels, of_class in pairs]
 
 
+def top_score(per_teacher: Sequence[np.ndarray]) -> float:
+    return max(float(labels[:, 4].max(initial=0)) for labels in per_teacher)
+
+
+def labels_and_doubts(
+    per_teacher: Sequence[np.ndarray], thresholds: np.ndarray, empty_below: float
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The boxes of an image that pass the thresholds, and the others.
+
+    A weak box is trusted only in an image that has a strong one too. Otherwise all are doubts, and their scores are
+    lowered: taught as they are, they would never fade.
+    """
+    if (top := top_score(per_teacher)) < empty_below:
+        fade = np.array([1, 1, 1, 1, top / empty_below, 1], np.float32)
+        return [labels[:0] for labels in per_teacher], [labels * fade for labels in per_teacher]
+    return select(per_teacher, thresholds), select(per_teacher, thresholds, passing=False)
+
+
+def background_views(
+    views: Sequence[Sequence[T]], labels: Mapping[T, Sequence[np.ndarray]], empty: Container[T]
+) -> list[T]:
+    """The empty images whose views have no label. A view lists its own image, and then any that is blended into it.
+
+    They are no more than the views with labels, or teachers that find little would be taught to find nothing.
+    """
+    bare = [images[0] for images in views if not any(len(rows) for image in images for rows in labels[image])]
+    return [image for image in bare if image in empty][: len(views) - len(bare)]
+
+
 def interact(per_teacher: Sequence[T]) -> list[T]:
     """Section 3.3: student k learns from teacher k + 1, and the last student from the first teacher."""
     return [*per_teacher[1:], per_teacher[0]]
@@ -33,9 +62,9 @@ class ScoreHistogram:
         self.counts = np.zeros((teachers, classes, BINS))
         self.images = 0.0
 
-    def add(self, images: Sequence[Sequence[np.ndarray]]) -> None:
-        """Count images' labels. One with no box above the floor is left out: it must not lower the thresholds."""
-        images = [image for image in images if any((labels[:, 4] > self.floor).any() for labels in image)]
+    def add(self, images: Sequence[Sequence[np.ndarray]], empty_below: float = 0) -> None:
+        """Count images' labels. Empty images are left out: they must not lower the thresholds."""
+        images = [image for image in images if top_score(image) > max(self.floor, empty_below)]
         fade = (1 - 1 / HORIZON) ** len(images)
         self.counts *= fade
         self.images = self.images * fade + len(images)

@@ -33,13 +33,14 @@ def _dried_up(run: Run) -> Iterator[Finding]:
     rate = _box_rate(run)
     if rate is None or rate >= DRY_RATE:
         return
-    threshold, top_score = run.config["ISMT.SCORE_THRESHOLD"], run.recent("pseudo/top_score")
+    key = max(("ISMT.SCORE_THRESHOLD", "ISMT.EMPTY_BELOW"), key=lambda key: run.config.get(key, 0))
+    threshold, top_score = run.config[key], run.recent("pseudo/top_score")
     text = f"The pseudo labels have dried up: {_box_counts(run)}."
     if top_score is not None:
         text += f" The teachers' top score is {top_score:.2f}, against a threshold of {threshold:g}."
     yield Finding(
         "dried_up",
-        f"{text} Lower ISMT.SCORE_THRESHOLD or raise ISMT.BURN_IN_ITERS, unless the unlabeled images hold few objects.",
+        f"{text} Lower {key} or raise ISMT.BURN_IN_ITERS, unless the unlabeled images hold few objects.",
     )
 
 

@@ -56,10 +56,15 @@ class Experiment:
         only_twin = self.cfg.ISMT.SUPERVISED_TWIN and not other.cfg.ISMT.SUPERVISED_TWIN
         return only_twin and self._equal_but_for(FREE_IN_A_TWIN, other)
 
-    def check_finished(self) -> None:
-        """A run of an earlier recipe must not pass for this one."""
+    def check_stored(self) -> None:
+        """Steps that were taken with another recipe must not pass for this one's."""
+        if not self.folder.holds_run():
+            return
+        free: tuple[str, ...] = PSEUDO_LABEL_KEYS if self.cfg.ISMT.SUPERVISED_TWIN else ()
+        if not self.finished and max(self.folder.steps(), default=0) < self.cfg.ISMT.BURN_IN_ITERS:
+            free = FREE_IN_A_BURN_IN
         stored = (self.folder.path / "config.yaml").read_text(encoding="utf-8")
-        changed = [key for key in changes(self.cfg, stored) if not key.startswith(FILLED_IN)]
+        changed = [key for key in changes(self.cfg, stored) if not key.startswith(FILLED_IN + free)]
         require(not changed, f"{self.folder.path} was run with another {', '.join(changed)}. Move it away.")
 
     @cached_property

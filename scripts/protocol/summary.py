@@ -28,7 +28,7 @@ def table(plan: list[Experiment]) -> str:
     lines = [COLUMNS, ("---",) * len(COLUMNS)]
     for (data, method), folds in finished_rows(plan).items():
         runs = [Run(fold.folder.path) for fold in folds]
-        twins = [Run(twin.folder.path) for fold in folds for twin in done if twin.is_twin_of(fold)]
+        twins = [twin for fold in folds if (twin := strongest_twin(fold, done))]
         gain = worst = ""
         if len(twins) == len(runs):
             gain = f"{mean_ap(runs, 'final') - mean_ap(twins, 'final'):+.1f}"
@@ -38,6 +38,11 @@ def table(plan: list[Experiment]) -> str:
         lines.append((data, method, ", ".join(str(fold.fold) for fold in folds), *aps, gain, worst))
     text = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     return f"{text}\n\n{len(done)} of {len(plan)} runs have finished."
+
+
+def strongest_twin(experiment: Experiment, done: list[Experiment]) -> Run | None:
+    twins = (Run(other.folder.path) for other in done if other.is_twin_of(experiment))
+    return max(twins, key=lambda twin: twin.results["final"]["AP"], default=None)
 
 
 def mean_ap(runs: list[Run], stage: str) -> float:
@@ -59,7 +64,8 @@ def plot(experiments: list[Experiment], path: Path) -> None:
     panels = dict(zip(titles, figure.subplots(1, len(titles), squeeze=False)[0], strict=True))
     for (data, method), folds in rows.items():
         curves = [Run(fold.folder.path).evaluations for fold in folds]
-        steps = [step for step in curves[0] if step >= folds[0].cfg.ISMT.BURN_IN_ITERS]
+        start = folds[0].cfg.ISMT.BURN_IN_ITERS
+        steps = [step for step in curves[0] if step >= start and all(step in curve for curve in curves)]
         aps = [fmean(curve[step]["AP"] for curve in curves) for step in steps]
         panels[data].plot(steps, aps, "o-", color=f"C{methods.index(method)}", label=method)
     for title, panel in panels.items():

@@ -15,16 +15,18 @@ TRAIN_NET = Path(__file__).parents[2] / "train_net.py"
 
 def train_all(chosen: list[Experiment], plan: list[Experiment], jobs: int) -> int:
     """Returns the status of the first run that fails or is interrupted, after which none starts; else 0."""
-    environment = os.environ | {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // jobs))}
     waiting = [experiment for experiment in chosen if not experiment.finished]
+    threads = torch.get_num_threads() // min(jobs, len(waiting) or 1)
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads or 1)}
     # Of the runs that lack the same burn-in, the first does it.
     leaders = {each: each if burn_in(each, plan) else next(filter(each.shares_burn_in, waiting)) for each in waiting}
     started: dict[Experiment, Future[None]] = {}
     failures: list[int] = []
 
     def train(experiment: Experiment) -> None:
-        if leaders[experiment] != experiment:
-            wait([started[leaders[experiment]]])
+        leader = leaders[experiment]
+        while leader != experiment and not (burn_in(experiment, plan) or started[leader].done()):
+            wait([started[leader]], timeout=1)
         if not failures and (status := subprocess.call(command(experiment, plan), env=environment)):
             failures.append(status)
 
@@ -36,6 +38,8 @@ def train_all(chosen: list[Experiment], plan: list[Experiment], jobs: int) -> in
                 future.result()
         except KeyboardInterrupt:  # the runs get it too, and save
             failures.append(130)
+        finally:
+            pool.shutdown(cancel_futures=True)
     return failures[0] if failures else 0
 
 

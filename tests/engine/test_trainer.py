@@ -11,6 +11,7 @@ from ismt.data.splits import load_splits
 from ismt.engine.run import Run
 from ismt.engine.solver import rate_factor
 from ismt.engine.stopping import StopRequest
+from ismt.pseudo_labels.memory import Entry
 from tests.training import pairs
 
 HEADS = ["FCROIHeads", "ConvROIHeads", "ResidualROIHeads"]
@@ -84,6 +85,36 @@ def test_a_box_below_the_threshold_is_taught_only_as_a_doubt(tiny_config, tmp_pa
     weak = [[x, y, x + 20, y + 20, 0.5, 1] for x in range(0, 40, 7) for y in range(0, 40, 7)]
     usual, other = (head_gradients(tiny_config, tmp_path, [0], *settings, also=also) for also in ([], weak))
     assert torch.equal(usual[0], other[0]) != changed
+
+
+@pytest.mark.parametrize(
+    "empty_below, scores, expected",
+    [
+        (0.4, [0.9, 0.9, 0.2, 0.2], ["box", "box", "background", "background"]),
+        (0.0, [0.9, 0.9, 0.2, 0.2], ["box", "box", None, None]),
+        (0.4, [0.2, 0.2, 0.9, 0.2], ["background", None, "box", None]),
+        (0.4, [0.2] * 4, [None] * 4),
+        (0.4, [0.9, 0.9, 0.5, 0.2], ["box", "box", None, "background"]),
+    ],
+    ids=["on", "off", "no more than have boxes", "nothing found", "a doubt is not empty"],
+)
+def test_empty_images_are_taught_as_background(tiny_config, tmp_path, empty_below, scores, expected):
+    settings = {"OUTPUT_DIR": tmp_path, "ISMT.BURN_IN_ITERS": 0, "SOLVER.UNLABELED_IMS_PER_BATCH": 4}
+    settings |= {"ISMT.FUSION": "fixed", "ISMT.SCORE_THRESHOLD": 0.3, "ISMT.TEACH_DOUBTS": True}
+    cfg = load_config(tiny_config, pairs(settings | {"ISMT.EMPTY_BELOW": empty_below}))
+    run = Run(cfg, load_splits(cfg), torch.device("cpu"), StopRequest())
+    with ExitStack() as cleanup:
+        trainer = run.build_trainer(cleanup)
+        samples, curator = next(trainer.batches).unlabeled, trainer.labeler.curator
+        curator._thresholds[:] = 0.7
+        for sample, score in zip(samples, scores, strict=True):
+            labels = [np.array([[5, 5, 30, 30, score, 0]], np.float32)] * 2
+            curator.memory.write([Entry(run.splits.unlabeled[sample.position]["key"], "", "", 0, 48, 64, labels)])
+        lessons = trainer.labeler.lessons(samples)
+    assert [lesson and ("box" if len(lesson.targets) else "background") for lesson in lessons] == expected
+    for lesson in (lesson for lesson, kind in zip(lessons, expected, strict=True) if kind == "background"):
+        assert lesson.head_doubts[0][:, 4] == pytest.approx([0.1])
+        assert (run.model([lesson])[0] > 0).tolist() == [True, False, True, False]
 
 
 @pytest.mark.parametrize("passes, lanes, sizes", [(1, 1, [8]), (4, 1, [2] * 4), (1, 2, [4, 4]), (4, 2, [2] * 4)])

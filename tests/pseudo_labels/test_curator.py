@@ -5,6 +5,7 @@ from ismt.config_files import load_config
 from ismt.pseudo_labels.curator import Curator, selected_labels
 from ismt.pseudo_labels.fusion import consensus
 from ismt.pseudo_labels.memory import Entry, Memory
+from ismt.pseudo_labels.selection import background_views
 
 
 def sighting(*per_teacher):
@@ -68,6 +69,25 @@ def test_a_consensus_passes_what_the_teachers_agree_on_and_doubts_the_rest(tmp_p
     np.testing.assert_array_equal(exported, taught)
 
 
+@pytest.mark.parametrize("top, taught, doubted", [(0.45, [], [0.45 * 0.75, 0.3]), (0.65, [0.65, 0.4], [])])
+def test_a_weak_box_is_taught_and_exported_only_beside_a_strong_one(tmp_path, top, taught, doubted):
+    settings = {"SCORE_THRESHOLD": 0.3, "EMPTY_BELOW": 0.6, "CONSENSUS": True}
+    curator = curator_in(tmp_path, *(word for key, value in settings.items() for word in (f"ISMT.{key}", str(value))))
+    curator.fuse(sighting(*[[(0, top), (10, 0.4)]] * 2))
+    curator.commit()
+    curator.save(tmp_path / "snapshot")
+    (labels,), (doubts,) = curator.labels_and_doubts("set:a.jpg")
+    ((_, exported),) = selected_labels(Memory.open(tmp_path / "snapshot"))
+    assert labels[:, 4].tolist() == exported[:, 4].tolist() == pytest.approx(taught)
+    assert doubts[:, 4].tolist() == pytest.approx(doubted)
+
+
 def test_every_teacher_has_an_equal_say_in_a_consensus():
     labels = sighting([(0, 0.9), (10, 0.3)], [(10, 0.3)], [(10, 0.6), (20, 0.6)]).labels
     np.testing.assert_allclose(consensus(labels, 0.5)[:, [0, 4]], [[10, 0.4], [0, 0.3], [20, 0.2]], rtol=1e-6)
+
+
+def test_an_empty_image_that_is_blended_with_a_labelled_one_is_no_background_view():
+    labels = {"found": [np.ones((1, 6))], "empty": [np.ones((0, 6))], "blank": [np.ones((0, 6))]}
+    views = [["empty", "found"], ["blank", "empty"], ["found"]]
+    assert background_views(views, labels, {"empty", "blank"}) == ["blank"]

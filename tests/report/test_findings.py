@@ -14,7 +14,10 @@ def test_dried_up_labels_give_the_top_score_and_the_threshold(make_run):
     folder = make_run(final=None, pseudo={"pseudo_boxes_per_image": 0.0, "pseudo/top_score": 0.62})
     ((kind, text),) = findings(folder)
     assert kind == "dried_up"
-    assert "top score is 0.62, against a threshold of 0.9." in text
+    assert "top score is 0.62, against a threshold of 0.9. Lower ISMT.SCORE_THRESHOLD" in text
+    config = {"ISMT.SCORE_THRESHOLD": 0.3, "ISMT.EMPTY_BELOW": 0.7}
+    ((_, text),) = findings(make_run("plus", final=None, pseudo={"pseudo_boxes_per_image": 0.0}, config=config))
+    assert "Lower ISMT.EMPTY_BELOW" in text
 
 
 def test_neither_burn_in_nor_a_twin_is_expected_to_have_pseudo_labels(make_run):
