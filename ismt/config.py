@@ -9,13 +9,6 @@ from detectron2.config import CfgNode, get_cfg
 logging.getLogger("iopath").setLevel(logging.CRITICAL)
 warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
 
-# Settings of the pseudo labels. Given the same labeled images, they change neither a burn-in nor a supervised twin.
-PSEUDO_LABEL_KEYS = (
-    "DATASETS.UNLABELED", "INPUT.VARY_TEACHER_VIEW", "ISMT.BOX_RATE", "ISMT.CONSENSUS", "ISMT.FUSION",
-    "ISMT.FUSION_IOU", "ISMT.REGRESS_PSEUDO_BOXES", "ISMT.SCORE_THRESHOLD", "ISMT.TEACH_DOUBTS",
-    "ISMT.EMPTY_BELOW", "ISMT.UNLABELED_WEIGHT",
-)  # fmt: skip
-
 
 def default_config() -> CfgNode:
     """Detectron2's defaults and ours. The ISMT values are the paper's (section 4.2)."""

@@ -25,6 +25,12 @@ INCIDENTAL_KEYS = {
     "TEST.IMS_PER_BATCH",
     "VIS_PERIOD",
 }
+# Given the same labeled images, these change neither a burn-in nor a supervised twin.
+PSEUDO_LABEL_KEYS = (
+    "DATASETS.UNLABELED", "INPUT.VARY_TEACHER_VIEW", "ISMT.BOX_RATE", "ISMT.CONSENSUS", "ISMT.EMPTY_BELOW",
+    "ISMT.FUSION", "ISMT.FUSION_IOU", "ISMT.REGRESS_PSEUDO_BOXES", "ISMT.SCORE_THRESHOLD", "ISMT.TEACH_DOUBTS",
+    "ISMT.UNLABELED_WEIGHT",
+)  # fmt: skip
 
 
 def differing_keys(first: Run, second: Run) -> list[str]:

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ismt.config import PSEUDO_LABEL_KEYS
 from ismt.errors import FEW_TEST_IMAGES
 from ismt.report.findings import NOISE_AP
-from ismt.report.recipe import differing_keys
+from ismt.report.recipe import PSEUDO_LABEL_KEYS, differing_keys
 from ismt.report.run import Run, read_runs
 
 # The digests stand in for the datasets' paths.

@@ -8,11 +8,11 @@ from typing import Any
 import yaml
 from detectron2.config import CfgNode
 
-from ismt.config import PSEUDO_LABEL_KEYS
 from ismt.config_checks import require
 from ismt.config_files import flatten, load_config
 from ismt.engine.resuming import changes
 from ismt.modeling.conventions import KEYS as CONVENTIONS
+from ismt.report.recipe import PSEUDO_LABEL_KEYS
 from ismt.storage.run_folder import RunFolder
 
 FREE_IN_A_TWIN = ("ISMT.NAME", "ISMT.SUPERVISED_TWIN", *PSEUDO_LABEL_KEYS)
