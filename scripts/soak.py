@@ -160,7 +160,7 @@ def outcome(path: Path) -> dict[str, Any]:
     folder, parts = RunFolder(path), {}
     for file in (folder.burn_in, folder.best, folder.final):
         parts[file.name] = {name: value.numpy().tobytes() for name, value in torch.load(file)["model"].items()}
-    with closing(Memory.open(max(folder.snapshots()))) as memory:
+    with closing(Memory.open(folder.snapshots()[0])) as memory:
         labels = {entry.key: [rows.tobytes() for rows in entry.labels] for entry in memory}
         thresholds = memory.fact("thresholds")
     if not any(map(any, labels.values())):

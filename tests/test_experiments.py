@@ -1,5 +1,7 @@
 """scripts/experiments.py, on the tiny project."""
 
+import os
+import signal
 import sys
 from types import SimpleNamespace
 
@@ -8,20 +10,28 @@ import yaml
 from PIL import Image
 
 from ismt.errors import UserError
+from ismt.storage.run_folder import RunFolder
 from scripts import experiments
 from scripts.protocol.plan import read_plan
 from scripts.protocol.summary import class_shares
-from tests.training import ROOT, contents, results
+from tests.training import ROOT, contents, ended, results, started
 
 
 @pytest.fixture
-def run(tiny_config, tmp_path, monkeypatch, capsys):
-    def run(methods, *more, status=0):
+def arguments(tiny_config, tmp_path):
+    def arguments(methods):
         row = {"train": "labeled/labels.json", "percent": 100, "folds": [1], "methods": list(methods)}
         plan = {"methods": {name: [str(tiny_config), keys] for name, keys in methods.items()}, "data": {"boxes": row}}
         (tmp_path / "plan.yaml").write_text(yaml.safe_dump(plan))
-        arguments = [tmp_path / "plan.yaml", "--data", tiny_config.parent, "--output", tmp_path / "output", *more]
-        monkeypatch.setattr(sys, "argv", ["experiments.py", *map(str, arguments)])
+        return list(map(str, [tmp_path / "plan.yaml", "--data", tiny_config.parent, "--output", tmp_path / "output"]))
+
+    return arguments
+
+
+@pytest.fixture
+def run(arguments, monkeypatch, capsys):
+    def run(methods, *more, status=0):
+        monkeypatch.setattr(sys, "argv", ["experiments.py", *arguments(methods), *more])
         assert experiments.main() == status
         return capsys.readouterr().out
 
@@ -64,6 +74,17 @@ def test_no_run_starts_after_one_has_failed(run, tmp_path):
     methods = {"broken": {"MODEL.WEIGHTS": "missing.pth"}, "sound": {}}
     assert "0 of 2 runs have finished" in run(methods, status=2)
     assert not (tmp_path / "output/boxes/sound").exists()
+
+
+def test_ctrl_c_saves_the_running_run_and_starts_none_that_waits(arguments, tmp_path):
+    endless = {"ISMT.BURN_IN_ITERS": 99_000, "SOLVER.MAX_ITER": 100_000, "SOLVER.CHECKPOINT_PERIOD": 0}
+    methods = {"ours": endless, "twin": endless | {"ISMT.SUPERVISED_TWIN": True}}
+    with started("scripts/experiments.py", *arguments(methods), "--jobs", "2") as job:
+        assert any("AP50" in line for line in job.stdout), job.stderr.read()
+        os.killpg(job.pid, signal.SIGINT)
+        status, out, err = ended(job)
+    assert status == 130 and "0 of 2 runs have finished" in out and "Traceback" not in err
+    assert RunFolder(tmp_path / "output/boxes/ours/fold1").steps() and not (tmp_path / "output/boxes/twin").exists()
 
 
 def test_the_shipped_plan_shares_burn_ins_and_twins_only_within_a_recipe_and_a_fold(tmp_path):

@@ -6,9 +6,10 @@ import multiprocessing
 import os
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
-from contextlib import closing, redirect_stderr, redirect_stdout, suppress
+from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -191,6 +192,23 @@ class Job:
                 os.killpg(rank.pid, signal.SIGKILL)
 
 
+@contextmanager
+def started(*arguments):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, *arguments], cwd=ROOT, start_new_session=True, **pipes) as job:
+        try:
+            yield job
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(job.pid, signal.SIGKILL)
+
+
+def ended(job):
+    """Its pipes close only when every process and worker of the job has gone."""
+    out, err = job.communicate(timeout=120)
+    return Ended(job.returncode, out, err)
+
+
 def before_step(action, patch=setattr):
     """Call `action(trainer)` before each step from now on."""
     from ismt.engine.trainer import Trainer
@@ -208,7 +226,7 @@ def weights(path):
 
 
 def labels(run):
-    with closing(Memory.open(max(RunFolder(run).snapshots()) if run.is_dir() else run)) as memory:
+    with closing(Memory.open(RunFolder(run).snapshots()[0] if run.is_dir() else run)) as memory:
         return {entry.name: [rows.tolist() for rows in entry.labels] for entry in memory}
 
 

@@ -67,17 +67,16 @@ class PseudoLabeler:
         # In the order in which they were dealt to the ranks.
         views = [sources for turn in zip_longest(*(of_rank for _, of_rank in shares)) for sources in turn if sources]
         keys = {i: self._splits.unlabeled[i]["key"] for sources in views for i in sources}
-        labels: Labels = {}
-        doubts: Labels = {}
-        for position, key in keys.items():
-            labels[position], doubts[position] = self.curator.labels_and_doubts(key)
+        selections = {i: self.curator.labels_and_doubts(key) for i, key in keys.items()}
+        labels = {i: selection.labels for i, selection in selections.items()}
+        doubts = {i: selection.doubts for i, selection in selections.items() if self._cfg.ISMT.TEACH_DOUBTS}
+        empty = {i for i, selection in selections.items() if selection.empty}
         for position, *_ in views:
             hidden = self._splits.hidden
             self._quality.add(labels[position], hidden[position].get("annotations") if hidden else None)
             self._quality.compare(self.curator.opinions(keys[position]))
             self.box_counts.append(sum(map(len, labels[position])) / len(labels[position]))
-        empty = [i for i in keys if top_score(labels[i] + doubts[i]) < self._cfg.ISMT.EMPTY_BELOW]
-        return Material(labels, doubts if self._cfg.ISMT.TEACH_DOUBTS else {}, background_views(views, labels, empty))
+        return Material(labels, doubts, background_views(views, labels, empty))
 
     def _remember(self, position: int, seen: Detected) -> None:
         record = self._splits.unlabeled[position]
@@ -127,7 +126,8 @@ class PseudoLabeler:
         batches += [[]] * (-len(batches) % processes)
         found = detect_batches(self._model, self._cfg, records, batches[get_rank() :: processes], to_label=True)
         done, unreadable = len(records) - sum(map(len, batches)), []
-        progress = progress_bar(desc="Filling the memory", total=len(records), initial=done, disable=get_rank() > 0)
+        quiet = not is_main_process()
+        progress = progress_bar(desc="Filling the memory", total=len(records), initial=done, disable=quiet)
         with closing(found), progress:
             for results in found:
                 for of_rank in all_gather(results):

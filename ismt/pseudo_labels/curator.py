@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 
 from ismt.pseudo_labels.fusion import FUSIONS, NO_LABELS, consensus, union
 from ismt.pseudo_labels.memory import Entry, Memory
-from ismt.pseudo_labels.selection import ScoreHistogram, labels_and_doubts, select
+from ismt.pseudo_labels.selection import ScoreHistogram, Selection, labels_and_doubts, select
 
 
 class Curator:
@@ -41,9 +41,9 @@ class Curator:
 
     def labels(self, key: str) -> list[np.ndarray]:
         """Each voice's labels of an image that pass the thresholds."""
-        return self.labels_and_doubts(key)[0]
+        return self.labels_and_doubts(key).labels
 
-    def labels_and_doubts(self, key: str) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    def labels_and_doubts(self, key: str) -> Selection:
         """Those that pass and those that fail, from one reading."""
         heard = self._heard.get(key) or self._voices(self.memory.read(key))
         return labels_and_doubts(heard, self._thresholds, self._empty_below)
@@ -92,4 +92,4 @@ def selected_labels(snapshot: Memory) -> Iterator[tuple[Entry, np.ndarray]]:
     thresholds, iou, as_one = np.array(snapshot.fact("thresholds")), snapshot.fact("iou"), snapshot.fact("consensus")
     empty_below = snapshot.fact("empty_below") or 0
     for entry in snapshot:
-        yield entry, union(labels_and_doubts(voices(entry.labels, as_one, iou), thresholds, empty_below)[0], iou)
+        yield entry, union(labels_and_doubts(voices(entry.labels, as_one, iou), thresholds, empty_below).labels, iou)

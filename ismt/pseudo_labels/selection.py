@@ -1,7 +1,7 @@
 """Which stored boxes are good enough to teach, and to whom."""
 
 from collections.abc import Container, Mapping, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,14 @@ T = TypeVar("T")
 BINS = 200
 # Thresholds follow about this many of the latest images.
 HORIZON = 1000
+
+
+class Selection(NamedTuple):
+    """An image's stored boxes, for each teacher or for their consensus."""
+
+    labels: list[np.ndarray]  # those that pass the thresholds
+    doubts: list[np.ndarray]  # the others
+    empty: bool
 
 
 def select(per_teacher: Sequence[np.ndarray], thresholds: np.ndarray, passing: bool = True) -> list[np.ndarray]:
@@ -24,18 +32,19 @@ def top_score(per_teacher: Sequence[np.ndarray]) -> float:
     return max(float(labels[:, 4].max(initial=0)) for labels in per_teacher)
 
 
-def labels_and_doubts(
-    per_teacher: Sequence[np.ndarray], thresholds: np.ndarray, empty_below: float
-) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """The boxes of an image that pass the thresholds, and the others.
+def seems_empty(per_teacher: Sequence[np.ndarray], empty_below: float) -> bool:
+    return top_score(per_teacher) < empty_below
 
-    A weak box is trusted only in an image that has a strong one too. Otherwise all are doubts, and their scores are
-    lowered: taught as they are, they would never fade.
+
+def labels_and_doubts(per_teacher: Sequence[np.ndarray], thresholds: np.ndarray, empty_below: float) -> Selection:
+    """A weak box is trusted only in an image that has a strong one too.
+
+    Otherwise all are doubts, and their scores are lowered: taught as they are, they would never fade.
     """
-    if (top := top_score(per_teacher)) < empty_below:
-        fade = np.array([1, 1, 1, 1, top / empty_below, 1], np.float32)
-        return [labels[:0] for labels in per_teacher], [labels * fade for labels in per_teacher]
-    return select(per_teacher, thresholds), select(per_teacher, thresholds, passing=False)
+    if seems_empty(per_teacher, empty_below):
+        fade = np.array([1, 1, 1, 1, top_score(per_teacher) / empty_below, 1], np.float32)
+        return Selection([labels[:0] for labels in per_teacher], [labels * fade for labels in per_teacher], empty=True)
+    return Selection(select(per_teacher, thresholds), select(per_teacher, thresholds, passing=False), empty=False)
 
 
 def background_views(
@@ -64,7 +73,7 @@ class ScoreHistogram:
 
     def add(self, images: Sequence[Sequence[np.ndarray]], empty_below: float = 0) -> None:
         """Count images' labels. Empty images are left out: they must not lower the thresholds."""
-        images = [image for image in images if top_score(image) > max(self.floor, empty_below)]
+        images = [image for image in images if top_score(image) > self.floor and not seems_empty(image, empty_below)]
         fade = (1 - 1 / HORIZON) ** len(images)
         self.counts *= fade
         self.images = self.images * fade + len(images)

@@ -62,7 +62,8 @@ def _likely_cause(run: Run) -> str:
         return "This run uses no pseudo labels, so it is probably overfitting its labeled images."
     recall, precision, rate = run.recent("pseudo/recall"), run.recent("pseudo/precision"), _box_rate(run)
     # A box rate raises the thresholds above ISMT.SCORE_THRESHOLD, and lowering that alone may then change nothing.
-    remedy = "lower ISMT.SCORE_THRESHOLD" + (" and raise ISMT.BOX_RATE" if run.config.get("ISMT.BOX_RATE") else "")
+    remedy = "lower ISMT.SCORE_THRESHOLD" + (" and ISMT.EMPTY_BELOW" if run.config.get("ISMT.EMPTY_BELOW") else "")
+    remedy += ", and raise ISMT.BOX_RATE" if run.config.get("ISMT.BOX_RATE") else ""
     too_few = f"so missed objects are probably being taught as background: {remedy}."
     too_many = "so false boxes are probably being taught as objects: raise ISMT.SCORE_THRESHOLD."
     if recall is not None and recall < LOW_RECALL and (precision is None or recall <= precision):

@@ -31,6 +31,8 @@ PSEUDO_LABEL_KEYS = (
     "ISMT.FUSION", "ISMT.FUSION_IOU", "ISMT.REGRESS_PSEUDO_BOXES", "ISMT.SCORE_THRESHOLD", "ISMT.TEACH_DOUBTS",
     "ISMT.UNLABELED_WEIGHT",
 )  # fmt: skip
+# A run and its supervised twin may differ in these alone.
+FREE_IN_A_TWIN = ("ISMT.NAME", "ISMT.SUPERVISED_TWIN", *PSEUDO_LABEL_KEYS)
 
 
 def differing_keys(first: Run, second: Run) -> list[str]:

@@ -1,15 +1,14 @@
 """What the unlabeled images added. Only a supervised twin can show it: most of the rise after burn-in is training."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ismt.errors import FEW_TEST_IMAGES
 from ismt.report.findings import NOISE_AP
-from ismt.report.recipe import PSEUDO_LABEL_KEYS, differing_keys
+from ismt.report.recipe import FREE_IN_A_TWIN, differing_keys
 from ismt.report.run import Run, read_runs
 
-# The digests stand in for the datasets' paths.
-KEYS_FREE_IN_A_TWIN = {"DATASETS.TEST", "DATASETS.TRAIN", "ISMT.SUPERVISED_TWIN", *PSEUDO_LABEL_KEYS}
+COMPARED_BY_DIGEST = ("DATASETS.TEST", "DATASETS.TRAIN")
 
 
 def verdict(run_dir: Path, others: Sequence[Path] = ()) -> str:
@@ -26,11 +25,16 @@ def judge(run: Run, runs: Sequence[Run]) -> str:
         return f"{unknown}: the run {'has no test result' if run.finished else 'has not finished'}."
     twins = [(twin, _objection(run, twin)) for twin in runs if twin.is_twin]
     if fair := [twin for twin, objection in twins if not objection]:
-        return _gain(run, max(twin.results["final"]["AP"] for twin in fair))
+        return _gain(run, strongest(fair).results["final"]["AP"])
     if twins:
         twin, objection = max(twins, key=lambda pair: _same_images(run, pair[0], "labeled"))
         return f"{unknown}: the twin in {twin.folder} {objection}."
     return f"{unknown}: that takes a supervised twin. To train one, repeat the command with --resume --twin."
+
+
+def strongest(twins: Iterable[Run]) -> Run:
+    """A gain is measured against the best of a run's fair twins."""
+    return max(twins, key=lambda twin: twin.results["final"]["AP"])
 
 
 def _objection(run: Run, twin: Run) -> str:
@@ -40,7 +44,7 @@ def _objection(run: Run, twin: Run) -> str:
     for part in ("labeled", "test"):
         if not _same_images(run, twin, part):
             return f"has other {part} images"
-    keys = [key for key in differing_keys(run, twin) if key not in KEYS_FREE_IN_A_TWIN]
+    keys = [key for key in differing_keys(run, twin) if key not in FREE_IN_A_TWIN + COMPARED_BY_DIGEST]
     return f"differs in {', '.join(keys)}" if keys else ""
 
 

@@ -38,7 +38,8 @@ class RunFolder:
         return list(self.path.glob("model_*.pth"))
 
     def snapshots(self) -> list[Path]:
-        return list(self.path.glob("memory_*.sqlite"))
+        """Latest first."""
+        return sorted(self.path.glob("memory_*.sqlite"), reverse=True)
 
     def holds_run(self) -> bool:
         return bool(self.models() or self.snapshots())

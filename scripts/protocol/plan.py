@@ -12,10 +12,9 @@ from ismt.config_checks import require
 from ismt.config_files import flatten, load_config
 from ismt.engine.resuming import changes
 from ismt.modeling.conventions import KEYS as CONVENTIONS
-from ismt.report.recipe import PSEUDO_LABEL_KEYS
+from ismt.report.recipe import FREE_IN_A_TWIN, PSEUDO_LABEL_KEYS
 from ismt.storage.run_folder import RunFolder
 
-FREE_IN_A_TWIN = ("ISMT.NAME", "ISMT.SUPERVISED_TWIN", *PSEUDO_LABEL_KEYS)
 FREE_IN_A_BURN_IN = (*FREE_IN_A_TWIN, "INPUT.MIXUP", "INPUT.UNLABELED_COLOR", "SOLVER.UNLABELED_IMS_PER_BATCH")
 # Settings that a run takes from its data, its weights or its machine.
 FILLED_IN = (

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from ismt.report.findings import CLASS_MIN_BOXES
 from ismt.report.run import Run
+from ismt.report.verdict import strongest
 from scripts.protocol.plan import Experiment
 
 COLUMNS = ("Data", "Method", "Folds", "Burn-in AP", "Final AP", "Above its twin", "Worst class / twin's")
@@ -41,8 +42,8 @@ def table(plan: list[Experiment]) -> str:
 
 
 def strongest_twin(experiment: Experiment, done: list[Experiment]) -> Run | None:
-    twins = (Run(other.folder.path) for other in done if other.is_twin_of(experiment))
-    return max(twins, key=lambda twin: twin.results["final"]["AP"], default=None)
+    twins = [Run(other.folder.path) for other in done if other.is_twin_of(experiment)]
+    return strongest(twins) if twins else None
 
 
 def mean_ap(runs: list[Run], stage: str) -> float:
@@ -69,7 +70,7 @@ def plot(experiments: list[Experiment], path: Path) -> None:
         aps = [fmean(curve[step]["AP"] for curve in curves) for step in steps]
         panels[data].plot(steps, aps, "o-", color=f"C{methods.index(method)}", label=method)
     for title, panel in panels.items():
-        panel.set(title=title, xlabel="Step, from the end of the burn-in", ylabel="AP")
+        panel.set(title=title, xlabel="Step, burn-in included", ylabel="AP")
         panel.grid(alpha=0.3)
         panel.legend(frameon=False)
     figure.savefig(path)

@@ -193,7 +193,7 @@ def test_labels_with_no_box_are_not_offered_for_training(ismt):
 def test_a_phone_photo_is_upright_in_the_memory_the_labels_and_the_predictions(ismt, train, data, tmp_path):
     photos = picture(tmp_path / "photos/a.jpg", (60, 40), exif=rotation(6)).parent
     run = train(tmp_path / "run", [*data.flags, "--unlabeled", photos], 1, 2)
-    with closing(Memory.open(max(RunFolder(run).snapshots()))) as memory:
+    with closing(Memory.open(RunFolder(run).snapshots()[0])) as memory:
         assert [(entry.width, entry.height) for entry in memory] == [(40, 60)]
     ismt("labels", run, "--output", "labels.json")
     ismt("predict", run, photos)

@@ -5,10 +5,8 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
-import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 
 import psutil
@@ -19,17 +17,17 @@ from ismt.engine.labelling import PseudoLabeler
 from ismt.engine.trainer import Trainer
 from ismt.storage.run_folder import RunFolder
 from tests.training import (
-    ROOT,
-    Ended,
     Job,
     before_step,
     bits,
     command,
+    ended,
     free_port,
     labels,
     lines,
     outcome,
     results,
+    started,
     train,
     weights,
     write_coco,
@@ -49,23 +47,6 @@ def pair_run(tiny_config, tmp_path_factory):
     ) as job:
         assert "with 2 processes" in ended(job).succeeded().out
     return folder
-
-
-@contextmanager
-def started(*arguments):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, *arguments], cwd=ROOT, start_new_session=True, **pipes) as job:
-        try:
-            yield job
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(job.pid, signal.SIGKILL)
-
-
-def ended(job):
-    """Its pipes close only when every process and worker of the job has gone."""
-    out, err = job.communicate(timeout=120)
-    return Ended(job.returncode, out, err)
 
 
 @contextmanager
@@ -230,6 +211,27 @@ def test_an_image_keeps_every_sighting_of_every_rank_in_one_batch(tiny_config, t
     (per_teacher,) = labels(tmp_path / "run").values()
     for rows in per_teacher:
         assert sorted(row[0] for row in rows if row[4] == 1) == [0, 2, 4, 6, 10, 12, 14, 16]
+
+
+def empty_images_on_second(rank):
+    from ismt.engine import labelling
+
+    detect, learn = labelling.detect_views, Trainer.learn
+    found = [torch.tensor([[5, 5, 30, 30, 0.2 if rank else 0.9, 0]]).numpy()] * 2
+    labelling.detect_views = lambda *args, **keys: [seen._replace(per_teacher=found) for seen in detect(*args, **keys)]
+
+    def reported(trainer, labeled, unlabeled):
+        for lesson in unlabeled:
+            print(f"rank {rank} learns {lesson and len(lesson.targets)} boxes", flush=True)
+        return learn(trainer, labeled, unlabeled)
+
+    Trainer.learn = reported
+
+
+def test_a_view_with_boxes_on_one_rank_lets_another_rank_teach_background(tiny_config, tmp_path):
+    settings = ["ISMT.FUSION", "latest", "ISMT.EMPTY_BELOW", 0.6, "ISMT.BURN_IN_ITERS", 0, "SOLVER.MAX_ITER", 2]
+    out = Job(command(tiny_config, tmp_path, *settings), 2, empty_images_on_second).wait().succeeded().out
+    assert out.count("rank 0 learns 1 boxes") == out.count("rank 1 learns 0 boxes") == 2
 
 
 def nan_on_second(folder, rank):

@@ -60,7 +60,7 @@ def test_a_consensus_passes_what_the_teachers_agree_on_and_doubts_the_rest(tmp_p
     curator = curator_in(tmp_path, "ISMT.CONSENSUS", "True", "ISMT.SCORE_THRESHOLD", "0.5")
     curator.fuse(sighting([(0, 0.9), (10, 0.8)], [(1, 0.3), (20, 0.6)]))
     curator.commit()
-    (taught,), (doubts,) = curator.labels_and_doubts("set:a.jpg")
+    (taught,), (doubts,), _ = curator.labels_and_doubts("set:a.jpg")
     np.testing.assert_allclose(taught, [[0.25, 0, 5.25, 5, 0.6, 0]], rtol=1e-6)
     np.testing.assert_allclose(doubts[:, [0, 4]], [[10, 0.4], [20, 0.3]], rtol=1e-6)
     assert [labels[:, 0].tolist() for labels in curator.opinions("set:a.jpg")] == [[0, 10], [20]]
@@ -76,10 +76,10 @@ def test_a_weak_box_is_taught_and_exported_only_beside_a_strong_one(tmp_path, to
     curator.fuse(sighting(*[[(0, top), (10, 0.4)]] * 2))
     curator.commit()
     curator.save(tmp_path / "snapshot")
-    (labels,), (doubts,) = curator.labels_and_doubts("set:a.jpg")
+    (labels,), (doubts,), empty = curator.labels_and_doubts("set:a.jpg")
     ((_, exported),) = selected_labels(Memory.open(tmp_path / "snapshot"))
     assert labels[:, 4].tolist() == exported[:, 4].tolist() == pytest.approx(taught)
-    assert doubts[:, 4].tolist() == pytest.approx(doubted)
+    assert doubts[:, 4].tolist() == pytest.approx(doubted) and empty == (not taught)
 
 
 def test_every_teacher_has_an_equal_say_in_a_consensus():

@@ -34,6 +34,7 @@ def test_neither_burn_in_nor_a_twin_is_expected_to_have_pseudo_labels(make_run):
         ({"pseudo": {"pseudo_boxes_per_image": 1.0}}, "labeled images have 4.00 boxes, so missed objects"),
         ({"pseudo": {"pseudo_boxes_per_image": 9.0}}, "labeled images have 4.00 boxes, so false boxes"),
         ({"pseudo": {"pseudo/recall": 0.07}, "config": {"ISMT.BOX_RATE": 0.8}}, "raise ISMT.BOX_RATE"),
+        ({"pseudo": {"pseudo/recall": 0.07}, "config": {"ISMT.EMPTY_BELOW": 0.6}}, "THRESHOLD and ISMT.EMPTY_BELOW"),
         ({"twin": True}, "overfitting"),
         ({}, "no cause"),
     ],
