@@ -83,7 +83,7 @@ def default_config() -> CfgNode:
     # η: the score that a pseudo box needs.
     cfg.ISMT.SCORE_THRESHOLD = 0.9
     # Above 0, each class has its own threshold, no lower than η, that passes this multiple of its boxes per
-    # labeled image.
+    # labeled image. Empty images count on neither side.
     cfg.ISMT.BOX_RATE = 0.0
     # Every student learns the mean of all the teachers' memories, instead of the next teacher's.
     cfg.ISMT.CONSENSUS = False

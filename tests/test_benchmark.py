@@ -10,7 +10,11 @@ TINY = ("MODEL.WEIGHTS", "", "INPUT.MIN_SIZE_TRAIN", "64", "INPUT.MIN_SIZE_TEST"
 
 @pytest.mark.parametrize("config", ["small/ismt.yaml", "small/ismt_plus.yaml"])
 def test_a_timed_step_teaches_pseudo_boxes_on_every_unlabeled_image(config, tmp_path, monkeypatch):
-    data, taught, make = datasets.write_photos(tmp_path / "data", 8, 0.3, classes=3, boxes=6), [], PseudoLabeler.lessons
+    data, taught, make = (
+        datasets.write_photos(tmp_path / "data", 8, 0.3, classes=20, boxes=6),
+        [],
+        PseudoLabeler.lessons,
+    )
 
     def lessons(labeler, samples):
         taught.extend(made := make(labeler, samples))

@@ -1,6 +1,8 @@
 # Unbiased Teacher's recipe, with the budget and the optimizer of ismt_plus.
 _BASE_: [ismt.yaml, ../base/soap.yaml]
-INPUT: {LABELED_COLOR: half_strong, UNLABELED_COLOR: strong}
+MODEL:
+  RPN: {POSITIVE_FRACTION: 0.25}
+INPUT: {LABELED_COLOR: half_strong, UNLABELED_COLOR: strong, VARY_TEACHER_VIEW: true}
 ISMT:
   HEADS: [FCROIHeads]
   DROPBLOCK_RATE: 0.0

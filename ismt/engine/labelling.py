@@ -121,6 +121,7 @@ class PseudoLabeler:
         """
         if on_main(lambda: self.curator.memory.fact("filled_for") == digest):
             return False
+        on_main(lambda: self.curator.memory.set_facts(filled_for=None))
         records, processes = self._splits.unlabeled, get_world_size()
         batches = on_main(self._missing_batches)
         batches += [[]] * (-len(batches) % processes)

@@ -66,7 +66,9 @@ class Run:
         """A trainer with no hooks. `cleanup` ends its loader and its memory."""
         cfg, splits, labeler = self.cfg, self.splits, None
         if learns_from_unlabeled(cfg):
-            boxes_per_image = np.array([*self.facts["labeled_boxes"].values()]) / len(splits.labeled)
+            # The thresholds leave out empty images, so this does too.
+            with_boxes = sum(bool(record["annotations"]) for record in splits.labeled)
+            boxes_per_image = np.array([*self.facts["labeled_boxes"].values()]) / with_boxes
             memory = self._open_memory(cleanup) if is_main_process() else None
             labeler = PseudoLabeler(cfg, self.model, splits, memory, boxes_per_image)
         trainer = cleanup.enter_context(closing(Trainer(cfg, self.model, labeler, self._stop)))

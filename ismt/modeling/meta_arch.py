@@ -29,6 +29,8 @@ from ismt.modeling.pyramid import Pyramid
 T = TypeVar("T")
 LOSS_NAMES = ("rpn_cls", "rpn_loc", "cls", "box_reg")
 CPU_PIXELS_PER_PASS = 1_000_000
+# Weaker detections do not reach the memory, unless the threshold for pseudo boxes is lower still.
+LEAST_SIGHTING = 0.05
 
 
 class Lesson(NamedTuple):
@@ -61,7 +63,7 @@ class InteractiveRCNN(GeneralizedRCNN):
         self._precision = cfg.MODEL.PRECISION
         self._test_batch = cfg.TEST.IMS_PER_BATCH
         self._least_test_score = cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST
-        self._least_pseudo_score = min(self._least_test_score, cfg.ISMT.SCORE_THRESHOLD)
+        self._least_pseudo_score = min(LEAST_SIGHTING, cfg.ISMT.SCORE_THRESHOLD)
         speed_up_convolutions(self)
         self.to(memory_format=torch.channels_last)
         averaged = ["backbone", "proposal_generator", "roi_heads"] if cfg.ISMT.EMA_WHOLE_MODEL else ["roi_heads"]

@@ -19,7 +19,8 @@ class Curator:
         self._fusion, self._iou = FUSIONS[cfg.ISMT.FUSION], cfg.ISMT.FUSION_IOU
         # Averages and doubts need the weak sightings too. NMS does not: a weak box never suppresses a strong one.
         needs_weak = cfg.ISMT.FUSION == "average" or cfg.ISMT.CONSENSUS or cfg.ISMT.TEACH_DOUBTS
-        self._floor = cfg.ISMT.SCORE_THRESHOLD / (4 if needs_weak else 1)
+        least = min(cfg.ISMT.SCORE_THRESHOLD, cfg.ISMT.EMPTY_BELOW or 1)
+        self._floor = least / (4 if needs_weak else 1)
         self._wanted = cfg.ISMT.BOX_RATE * labeled_boxes_per_image if cfg.ISMT.BOX_RATE else None
         self._teachers, self._consensus = len(cfg.ISMT.HEADS), cfg.ISMT.CONSENSUS
         self._empty_below = cfg.ISMT.EMPTY_BELOW
@@ -44,9 +45,10 @@ class Curator:
         return self.labels_and_doubts(key).labels
 
     def labels_and_doubts(self, key: str) -> Selection:
-        """Those that pass and those that fail, from one reading."""
-        heard = self._heard.get(key) or self._voices(self.memory.read(key))
-        return labels_and_doubts(heard, self._thresholds, self._empty_below)
+        """Those that pass and those that fail, from one reading. An image that no teacher has seen is not empty."""
+        stored = self._stored(key)
+        heard = self._heard.get(key) or self._voices(stored)
+        return labels_and_doubts(heard, self._thresholds, self._empty_below if stored else 0)
 
     def opinions(self, key: str) -> list[np.ndarray]:
         """What would pass of each teacher's own labels, were there no consensus."""

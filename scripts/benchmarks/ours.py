@@ -50,7 +50,9 @@ def prepared(config: str, data: Path, images: int | None, *settings: str) -> Ite
 def stepper(config: str, data: Path, images: int, *settings: str) -> Iterator[Callable[[], None]]:
     """Whole self-training steps, logging included. The memory starts with the true boxes, so no image lacks some."""
     batch = ("SOLVER.IMS_PER_BATCH", str(images), "SOLVER.UNLABELED_IMS_PER_BATCH", str(images))
-    with prepared(config, data, None, *batch, *settings) as (run, trainer), EventStorage() as trainer.storage:
+    # Untrained teachers halve the stored scores, and would make every image seem empty.
+    settings = (*batch, "ISMT.EMPTY_BELOW", "0", *settings)
+    with prepared(config, data, None, *settings) as (run, trainer), EventStorage() as trainer.storage:
         assert trainer.labeler is not None
         for record in run.splits.labeled:
             boxes = np.array([[*box["bbox"], 0.99, box["category_id"]] for box in record["annotations"]], np.float32)

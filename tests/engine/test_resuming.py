@@ -17,6 +17,7 @@ from tests.training import (
     draw,
     edit_boxes,
     flip_bit,
+    ismt,
     labels,
     lines,
     outcome,
@@ -60,6 +61,16 @@ def test_a_half_filled_memory_is_continued(tiny_config, tiny_run, tmp_path, monk
     assert len(labels(tmp_path)) == 2
     assert "| 2/5 " in train(tiny_config, tmp_path, "--resume").succeeded().err
     assert outcome(tmp_path) == outcome(tiny_run)
+
+
+def test_an_export_says_that_added_images_are_still_being_labelled(tiny_config, tiny_run_copy, tmp_path, monkeypatch):
+    for seed in range(4):
+        draw(tmp_path / f"more/{seed}.png", 300 + seed)
+    more = ["DATASETS.UNLABELED", [str(tiny_config.parent / "unlabeled"), str(tmp_path / "more")]]
+    signal_in(monkeypatch, PseudoLabeler, "_remember")
+    assert train(tiny_config, tiny_run_copy, "--resume", *more, "SOLVER.MAX_ITER", 12).status == 75
+    ismt("labels", tiny_run_copy, "--output", tmp_path / "labels.json").succeeded()
+    assert "had not been labelled yet" in (tmp_path / "labels.json").read_text()
 
 
 def test_a_fill_saves_as_it_goes(tiny_config, tmp_path, monkeypatch):

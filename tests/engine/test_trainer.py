@@ -1,5 +1,6 @@
 """Who teaches whom, gradient accumulation and the schedule."""
 
+import json
 from contextlib import ExitStack
 
 import numpy as np
@@ -12,7 +13,7 @@ from ismt.engine.run import Run
 from ismt.engine.solver import rate_factor
 from ismt.engine.stopping import StopRequest
 from ismt.pseudo_labels.memory import Entry
-from tests.training import pairs
+from tests.training import pairs, write_coco
 
 HEADS = ["FCROIHeads", "ConvROIHeads", "ResidualROIHeads"]
 
@@ -115,6 +116,18 @@ def test_empty_images_are_taught_as_background(tiny_config, tmp_path, empty_belo
     for lesson in (lesson for lesson, kind in zip(lessons, expected, strict=True) if kind == "background"):
         assert lesson.head_doubts[0][:, 4] == pytest.approx([0.1])
         assert (run.model([lesson])[0] > 0).tolist() == [True, False, True, False]
+
+
+def test_empty_labeled_images_do_not_lower_the_box_rate(tiny_config, tmp_path):
+    path = write_coco(tmp_path / "labeled/labels.json", range(8))
+    content = json.loads(path.read_text())
+    path.write_text(json.dumps(content | {"annotations": content["annotations"][:4]}))
+    settings = {"OUTPUT_DIR": tmp_path, "DATASETS.TRAIN": path, "ISMT.BOX_RATE": 0.8}
+    cfg = load_config(tiny_config, pairs(settings))
+    run = Run(cfg, load_splits(cfg), torch.device("cpu"), StopRequest())
+    with ExitStack() as cleanup:
+        assert len(run.splits.labeled) == 8
+        assert run.build_trainer(cleanup).labeler.curator._wanted.tolist() == [0.4, 0.4]
 
 
 @pytest.mark.parametrize("passes, lanes, sizes", [(1, 1, [8]), (4, 1, [2] * 4), (1, 2, [4, 4]), (4, 2, [2] * 4)])

@@ -46,6 +46,12 @@ def test_teachers_get_no_dropblock_while_students_do():
     assert model.backbone.training
 
 
+def test_the_least_score_that_is_tested_changes_no_pseudo_label():
+    image = picture()
+    usual, strict = (build("MODEL.ROI_HEADS.SCORE_THRESH_TEST", least).label([image])[0] for least in ("0.05", "0.9"))
+    assert all(len(a) and np.array_equal(a, b) for a, b in zip(usual, strict, strict=True))
+
+
 def test_a_head_with_no_pseudo_box_learns_nothing_from_the_image():
     model = build().train()
     model([Lesson(picture(), BOXES, [BOXES[:0], BOXES])]).sum().backward()

@@ -82,6 +82,15 @@ def test_a_weak_box_is_taught_and_exported_only_beside_a_strong_one(tmp_path, to
     assert doubts[:, 4].tolist() == pytest.approx(doubted) and empty == (not taught)
 
 
+@pytest.mark.parametrize("score, empty", [(0.85, False), (0.5, True), (None, False)])
+def test_an_image_is_empty_by_its_scores_whatever_the_threshold_and_never_if_unseen(tmp_path, score, empty):
+    curator = curator_in(tmp_path, "ISMT.EMPTY_BELOW", "0.6", "ISMT.SCORE_THRESHOLD", "0.9")
+    if score:
+        curator.fuse(sighting([(0, score)], []))
+    curator.commit()
+    assert curator.labels_and_doubts("set:a.jpg").empty == empty
+
+
 def test_every_teacher_has_an_equal_say_in_a_consensus():
     labels = sighting([(0, 0.9), (10, 0.3)], [(10, 0.3)], [(10, 0.6), (20, 0.6)]).labels
     np.testing.assert_allclose(consensus(labels, 0.5)[:, [0, 4]], [[10, 0.4], [0, 0.3], [20, 0.2]], rtol=1e-6)
