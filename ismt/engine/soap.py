@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
+from torch.optim.adamw import adamw
 
 from ismt.engine.ranks import copy_from_main
 
-BETAS = (0.9, 0.99)
+BETAS = {"SOAP": (0.9, 0.99), "AdamW": (0.9, 0.999)}
 # The gradients' covariance is sampled every few steps, and the bases follow it. At first it changes faster.
 SAMPLE_PERIOD, EARLY_SAMPLES, COVARIANCE_DECAY = 4, (1, 2, 3), 0.9
 BASIS_PERIOD, EARLY_BASES = 100, {2, 5, 10, *range(0, 2000, 20)}
@@ -23,27 +23,33 @@ State = dict[str, Tensor]
 
 
 class Soap(torch.optim.Optimizer):
-    """`shapes` holds the `input_axes` of the weights to rotate. Other parameters get plain AdamW."""
+    """`shapes` holds the `input_axes` of the weights to rotate. Other parameters get plain AdamW.
 
-    def __init__(self, groups: Iterable[dict[str, Any]], shapes: dict[Tensor, tuple[int, int, int]]) -> None:
+    That is faster than PyTorch's own on a CPU, which copies each channels-last weight and its moments there and back.
+    """
+
+    def __init__(
+        self, groups: Iterable[dict[str, Any]], shapes: dict[Tensor, tuple[int, int, int]], betas: tuple[float, float]
+    ) -> None:
         super().__init__(groups, {"fused": True})  # so that loaded step counts go to the device
-        self._shapes = shapes
+        self._shapes, self._betas = shapes, betas
 
     @torch.no_grad()
     def take_step(self, step: int) -> None:
         for group in self.param_groups:
-            parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
-            states = [self._state(parameter) for parameter in parameters]
-            gradients = [self._rotated_gradient(parameter, step) for parameter in parameters]
-            moves = [torch.zeros_like(gradient) for gradient in gradients]
-            means, squares, counts = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
-            adam(
-                moves, gradients, means, squares, [], counts, fused=True, amsgrad=False, maximize=False,
-                beta1=BETAS[0], beta2=BETAS[1], lr=group["lr"], weight_decay=0.0, eps=1e-8,
+            gradients = {p: self._gradient(p, step) for p in group["params"] if p.grad is not None}
+            # Adam moves a plain parameter in place. For a rotated one it moves zeros, which are then turned back.
+            moved = {p: torch.zeros_like(g) if p in self._shapes else self._folded(p, p) for p, g in gradients.items()}
+            means, squares, counts = ([self.state[p][key] for p in moved] for key in ("exp_avg", "exp_avg_sq", "step"))
+            adamw(
+                [*moved.values()], [*gradients.values()], means, squares, [], counts, fused=True, amsgrad=False,
+                maximize=False, beta1=self._betas[0], beta2=self._betas[1], lr=group["lr"],
+                weight_decay=group["weight_decay"], eps=1e-8,
             )  # fmt: skip
-            for parameter, state, move in zip(parameters, states, moves, strict=True):
+            for parameter in moved.keys() & self._shapes.keys():
+                state = self.state[parameter]
                 weights = self._folded(parameter, parameter).mul_(1 - group["lr"] * group["weight_decay"])
-                weights += rotate(move, state["basis_a"].T, state["basis_b"].T) if parameter in self._shapes else move
+                weights += rotate(moved[parameter], state["basis_a"].T, state["basis_b"].T)
 
     def _folded(self, parameter: Tensor, values: Tensor) -> Tensor:
         """A view of a parameter or its gradient: (O, A, B) if it is rotated, else flat."""
@@ -58,9 +64,9 @@ class Soap(torch.optim.Optimizer):
                 state[f"basis_{axis}"] = torch.eye(size, device=like.device)
         return state
 
-    def _rotated_gradient(self, parameter: Tensor, step: int) -> Tensor:
+    def _gradient(self, parameter: Tensor, step: int) -> Tensor:
         assert parameter.grad is not None
-        gradient, state = self._folded(parameter, parameter.grad), self.state[parameter]
+        gradient, state = self._folded(parameter, parameter.grad), self._state(parameter)
         if parameter not in self._shapes:
             return gradient
         if step % SAMPLE_PERIOD == 0 or step in EARLY_SAMPLES:

@@ -6,7 +6,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.solver.build import get_default_optimizer_params
 
-from ismt.engine.soap import Soap, input_axes
+from ismt.engine.soap import BETAS, Soap, input_axes
 from ismt.modeling.meta_arch import InteractiveRCNN
 
 
@@ -27,13 +27,11 @@ class Solver:
         names = {parameter: name for name, parameter in model.named_parameters()}
         self._parameters = {names[parameter]: parameter for group in groups for parameter in group["params"]}
         self.optimizer: torch.optim.Optimizer
-        if solver.OPTIMIZER == "AdamW":
-            self.optimizer = torch.optim.AdamW(groups, fused=True)
-        elif solver.OPTIMIZER == "SOAP":
-            # The pretrained backbone learns no faster for it, and has most of the weights.
+        if solver.OPTIMIZER in BETAS:
+            # The pretrained backbone learns no faster for SOAP, and has most of the weights.
+            rotated = [p for p in names if solver.OPTIMIZER == "SOAP" and p.dim() > 1 and p not in body]
             cells = cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION**2
-            shapes = {p: input_axes(p, cells) for p in self._parameters.values() if p.dim() > 1 and p not in body}
-            self.optimizer = Soap(groups, shapes)
+            self.optimizer = Soap(groups, {p: input_axes(p, cells) for p in rotated}, BETAS[solver.OPTIMIZER])
         else:
             self.optimizer = torch.optim.SGD(groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, foreach=True)
         self.scaler = torch.amp.GradScaler(model.device.type, 2.0**10, enabled=model.precision == "fp16")

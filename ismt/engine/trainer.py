@@ -67,8 +67,7 @@ class Trainer(TrainerBase):
         self.unreadable: set[str] = set()
         self._statistics = live_statistics(model)
         # Two lanes add to the gradients in either order. That repeats exactly only if nothing else adds to them.
-        alone = get_world_size() == cfg.SOLVER.MICRO_BATCHES == 1 and not self._statistics
-        self._in_halves = alone and can_halve(model.device)
+        self._in_halves = get_world_size() == cfg.SOLVER.MICRO_BATCHES == 1 and not self._statistics
         self._terms = torch.ones(2, len(LOSS_NAMES), device=model.device)
         if not cfg.ISMT.REGRESS_PSEUDO_BOXES:
             self._terms[1, [LOSS_NAMES.index("rpn_loc"), LOSS_NAMES.index("box_reg")]] = 0
@@ -113,7 +112,7 @@ class Trainer(TrainerBase):
             shares = [(1 / len(labeled), 0.0) for _ in true] + [(0.0, 1 / len(unlabeled)) for _ in pseudo]
             lessons = true + pseudo or [BLANK]
             study = partial(self._study, lessons, shares or [(0.0, 0.0)])
-            if self._in_halves and len(lessons) >= 4:  # a lane of one image waits too long for the other
+            if self._in_halves and can_halve(self.model.device, len(lessons)):
                 losses += sum(in_halves(study, [lesson.image for lesson in lessons]))
             else:
                 with self._unshared() if index < passes - 1 else nullcontext():

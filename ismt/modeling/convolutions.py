@@ -29,12 +29,16 @@ class QuickConv2d(Conv2d):
 
     def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         plain = (self.kernel_size, self.padding, self.dilation, self.groups) == ((3, 3), (1, 1), (1, 1), 1)
-        if plain and x.device.type == "cpu" and not torch.is_autocast_enabled("cpu"):
+        if plain and x.device.type == "cpu":
             channels, cells = min(self.in_channels, self.out_channels), x.numel() // self.in_channels
             learning = torch.is_grad_enabled() and self.weight.requires_grad
-            if self.stride == (1, 1) and suits_winograd(channels, cells, learning):
+            if torch.is_autocast_enabled("cpu"):  # Winograd's transforms need more digits than bf16 has
+                if learning and cells // self.stride[0] ** 2 < self.out_channels:
+                    x, weight = (part.to(torch.get_autocast_dtype("cpu")) for part in (x, weight))
+                    return UnfoldedConvolution.apply(x, weight, bias, self.stride[0])
+            elif self.stride == (1, 1) and suits_winograd(channels, cells, learning):
                 return WinogradConvolution.apply(x, weight, bias)
-            if learning and channels >= 128 and cells < 10_000:
+            elif learning and channels >= 128 and cells < 10_000:
                 return UnfoldedConvolution.apply(x, weight, bias, self.stride[0])
         return F.conv2d(x, weight, bias, self.stride, self.padding, self.dilation, self.groups)
 

@@ -36,4 +36,5 @@ class DropBlock(nn.Module):
         kept = F.pad(spared, [0, 0] + [self.size - 1] * 4, value=True)
         for axis in (1, 2):  # a cell is kept if every block that covers it was spared
             kept = reduce(torch.logical_and, kept.unfold(axis, self.size, 1).unbind(-1))
-        return features * kept.permute(0, 3, 1, 2) / (1 - self.rate)
+        scale = kept.view(torch.uint8).to(features.dtype).div_(1 - self.rate)  # a CPU converts booleans slowly
+        return features * scale.permute(0, 3, 1, 2)

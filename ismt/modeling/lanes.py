@@ -1,5 +1,6 @@
 """Lanes: threads that each take images of their own. Sharing every operator leaves cores idle much of the time."""
 
+import ctypes
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
@@ -12,11 +13,14 @@ from torch import Tensor
 A = TypeVar("A")
 B = TypeVar("B")
 _lane = threading.local()
+# After an operator, the workers of LLVM's OpenMP spin for 200 ms, on cores that lanes need. GNU's soon sleep.
+set_spin_milliseconds = getattr(ctypes.CDLL(torch._C.__file__), "kmp_set_blocktime", lambda _: None)
 
 
 def in_lanes(work: Callable[[A], B], items: Sequence[A], lanes: int) -> Generator[B, None, None]:
     """`map`, with one core for each lane."""
     threads = torch.get_num_threads()
+    set_spin_milliseconds(1)
     waiting: deque[Future[B]] = deque()
     try:
         with ThreadPoolExecutor(lanes, initializer=use_one_thread) as pool:
@@ -34,19 +38,27 @@ def use_one_thread() -> None:
     torch.set_num_threads(1)
 
 
-def can_halve(device: torch.device) -> bool:
-    """Only on two cores: lanes of several threads would take turns in OpenBLAS, and more lanes get too few images."""
-    return device.type == "cpu" and torch.get_num_threads() == 2
+def can_halve(device: torch.device, images: int) -> bool:
+    """Only on two cores: lanes of several threads would take turns in OpenBLAS, and more lanes get too few images.
+
+    A lane of one image would wait too long for the other.
+    """
+    return device.type == "cpu" and torch.get_num_threads() == 2 and images >= 4
+
+
+def halves(images: Sequence[Tensor]) -> list[list[int]]:
+    """The positions of the wider and of the taller half of the images."""
+    order = sorted(range(len(images)), key=lambda i: images[i].shape[1] / images[i].shape[2])
+    return [order[: len(order) // 2], order[len(order) // 2 :]]
 
 
 def in_halves(work: Callable[[list[int]], B], images: Sequence[Tensor]) -> list[B]:
-    """Work on the positions of the wider and of the taller half of the images, at once. Each draws its own `lots`."""
-    order = sorted(range(len(images)), key=lambda i: images[i].shape[1] / images[i].shape[2])
-    halves, seeds = (order[: len(order) // 2], order[len(order) // 2 :]), torch.randint(2**62, (2,)).tolist()
+    """Work on both `halves` at once. Each draws its own `lots`."""
+    positions, seeds = halves(images), torch.randint(2**62, (2,)).tolist()
 
     def seeded(index: int) -> B:
         _lane.generator = torch.Generator().manual_seed(seeds[index])
-        return work(halves[index])
+        return work(positions[index])
 
     return list(in_lanes(seeded, range(2), 2))
 

@@ -4,7 +4,7 @@ Images are (3, H, W) tensors of 0 to 255 in INPUT.FORMAT. Boxes are in the pixel
 """
 
 import copy
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple, Self, TypeVar
@@ -21,6 +21,7 @@ from ismt.errors import UserError
 from ismt.modeling import roi_heads, rpn  # noqa: F401  (they register themselves)
 from ismt.modeling.convolutions import speed_up_convolutions
 from ismt.modeling.ema import live_statistics, move_teacher
+from ismt.modeling.lanes import can_halve, halves, in_lanes
 from ismt.modeling.matching import Samples, Targets
 from ismt.modeling.pooler import PyramidPooler
 from ismt.modeling.precision import DTYPES, autocast, fastest_precision
@@ -136,30 +137,34 @@ class InteractiveRCNN(GeneralizedRCNN):
 
         Only images of one padded size share a pass, so that none is affected by its neighbours.
         """
-        return self._detect(images, group(images, self._padded), 1, self._least_test_score)
+        return self._detect(images, group(images, self._padded), 1, self._least_test_score, lanes=1)
 
     def label(self, images: Sequence[Tensor]) -> list[list[np.ndarray]]:
         """For each image, every teacher's detections, from which pseudo labels are made."""
-        return self._detect(images, group(images, is_upright), len(self.roi_heads), self._least_pseudo_score)
+        parts = halves(images) if can_halve(self.device, len(images)) else [list(range(len(images)))]
+        groups = [[part[i] for i in alike] for part in parts for alike in group([images[i] for i in part], is_upright)]
+        return self._detect(images, groups, len(self.roi_heads), self._least_pseudo_score, lanes=len(parts))
 
-    @torch.no_grad()
     def _detect(
-        self, images: Sequence[Tensor], groups: list[list[int]], teachers: int, least_score: float
+        self, images: Sequence[Tensor], groups: list[list[int]], teachers: int, least_score: float, lanes: int
     ) -> list[list[np.ndarray]]:
         backbone, proposer, heads = (
             getattr(self.teacher if name in self.teacher else self, name)
             for name in ("backbone", "proposal_generator", "roi_heads")
         )
-        was_training = backbone.training
-        backbone.eval()
-        found: dict[int, list[np.ndarray]] = {}
-        for members in (part for whole in groups for part in self._passes(whole, images[whole[0]])):
-            with autocast(self.device, DTYPES[self.precision]):
+
+        def one_pass(members: list[int]) -> dict[int, list[np.ndarray]]:
+            with torch.no_grad(), autocast(self.device, DTYPES[self.precision]):
                 pyramid = self._pyramid(backbone, [images[i] for i in members])
                 proposals = proposer.propose(pyramid, training=False)
                 pooled = self.pooler.pool(pyramid, list(proposals))
                 per_head = [head.detect(pooled, proposals, pyramid, least_score) for head in heads[:teachers]]
-            found |= {i: [head[place] for head in per_head] for place, i in enumerate(members)}
+            return {i: [head[place] for head in per_head] for place, i in enumerate(members)}
+
+        was_training = backbone.training
+        backbone.eval()
+        passes = [part for whole in groups for part in self._passes(whole, images[whole[0]])]
+        found = ChainMap(*(in_lanes(one_pass, passes, lanes) if lanes > 1 else map(one_pass, passes)))
         backbone.train(was_training)
         return [found[i] for i in range(len(images))]
 

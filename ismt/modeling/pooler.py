@@ -23,8 +23,9 @@ class PyramidPooler(ROIPooler):
         super().__init__(cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION, scales, self.sampling_ratio, "ROIAlignV2")
 
     def pool(self, pyramid: Pyramid, boxes: list[Tensor]) -> Tensor:
-        """(R, C, side, side) features for each image's (n, 4) boxes, in order."""
-        return (self.pool_by_table if pyramid.device.type == "cpu" else self.pool_by_kernel)(pyramid, boxes)
+        """(R, C, side, side) features for each image's (n, 4) boxes, in order. They are rounded as the maps are."""
+        pooled = (self.pool_by_table if pyramid.device.type == "cpu" else self.pool_by_kernel)(pyramid, boxes)
+        return pooled.to(pyramid.maps[self.in_features[0]].dtype)
 
     def pool_by_kernel(self, pyramid: Pyramid, boxes: list[Tensor]) -> Tensor:
         # In fp32, because the stock layer rounds the boxes to the features' type: by up to 4 pixels in bf16.

@@ -37,7 +37,10 @@ class PooledROIHeads(ROIHeads):
 
     def forward(self, pooled: Tensor, images: int) -> tuple[Tensor, Tensor]:
         """Class logits (B, S, K + 1) and box deltas (B, S, K, 4), in fp32."""
-        hidden = self.box_head(self.dropblock(pooled))
+        kept = self.dropblock(pooled)
+        if kept.requires_grad:  # a flattening layer returns the other layout, which would slow every later operator
+            kept.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
+        hidden = self.box_head(kept)
         with autocast(pooled.device, torch.float32):
             logits, deltas = self.box_predictor(hidden.float())
         return logits.unflatten(0, (images, -1)), deltas.view(images, -1, self.num_classes, 4)

@@ -12,16 +12,18 @@ from tests.training import Job, before_step, command, outcome, train
 SOAP = ["SOLVER.OPTIMIZER", "SOAP", "SOLVER.MAX_ITER", "12"]
 
 
-def soap(parameters, rotated=(), lr=0.02, weight_decay=0.0):
+def soap(parameters, rotated=(), lr=0.02, weight_decay=0.0, name="SOAP"):
     groups = [{"params": parameters, "lr": lr, "weight_decay": weight_decay}]
-    return Soap(groups, {weight: input_axes(weight, cells=4) for weight in rotated})
+    return Soap(groups, {weight: input_axes(weight, cells=4) for weight in rotated}, BETAS[name])
 
 
-def test_parameters_that_are_not_rotated_get_adamw():
+@pytest.mark.parametrize("name, stock_betas", [("SOAP", {"betas": (0.9, 0.99)}), ("AdamW", {})])
+def test_parameters_that_are_not_rotated_get_adamw(name, stock_betas):
     torch.manual_seed(0)
     ours = [torch.randn(3), torch.randn(4, 5, 3, 3).to(memory_format=torch.channels_last)]
     theirs = [parameter.clone() for parameter in ours]
-    optimizer, stock = soap(ours, weight_decay=0.5), torch.optim.AdamW(theirs, 0.02, BETAS, weight_decay=0.5)
+    optimizer = soap(ours, weight_decay=0.5, name=name)
+    stock = torch.optim.AdamW(theirs, 0.02, weight_decay=0.5, **stock_betas)
     for step in range(5):
         for own, other in zip(ours, theirs, strict=True):
             own.grad = other.grad = torch.randn_like(own)

@@ -74,7 +74,7 @@ def test_bf16_features_do_not_move_a_box(device):
         pooled = make_pooler(2).pool(
             Pyramid(maps, [(64, 1280)]), [torch.tensor([[1027.9, 8, 1043.9, 24]], device=device)]
         )
-    assert (pooled.mean().item() + 128.5) * 8 == pytest.approx(1035.9, abs=0.01)
+    assert (pooled.float().mean().item() + 128.5) * 8 == pytest.approx(1035.9, abs=0.02)
 
 
 @quick
@@ -107,6 +107,20 @@ def test_convolution_with_frozen_norm(channels, side, stride):
     assert_same(ours(x), stock(x), [x, stock.weight])
     with torch.no_grad():
         torch.testing.assert_close(ours(x), stock(x), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("side, stride", [(5, 1), (9, 2), (12, 1)])
+@pytest.mark.parametrize("frozen_norm", [False, True])
+def test_convolution_in_bf16(side, stride, frozen_norm):
+    torch.manual_seed(0)
+    stock = Conv2d(32, 64, 3, stride, 1, bias=not frozen_norm, norm=FrozenBatchNorm2d(64) if frozen_norm else None)
+    ours = copy.copy(stock)
+    speed_up_convolutions(ours)
+    x = torch.randn(2, 32, side, side, requires_grad=True)
+    with autocast(x.device, torch.bfloat16):
+        y = ours(x)
+    assert y.dtype == torch.bfloat16
+    assert_same(y.float(), stock(x), [x, *stock.parameters()], 0.02)
 
 
 @quick

@@ -35,6 +35,18 @@ def test_every_student_parameter_gets_a_gradient_and_no_teacher_does(heads):
         assert (parameter.grad is None) == name.startswith("teacher."), name
 
 
+def test_teachers_in_two_lanes_label_each_image_as_they_do_alone(two_threads):
+    model = build().train()
+    images = [picture(*size) for size in [(96, 64), (64, 96), (64, 96), (96, 64), (64, 96)]]
+    threads = set()
+    model.backbone.register_forward_hook(lambda *_: threads.add(torch.get_num_threads()))
+    together = model.label(images)
+    assert threads == {1} and model.backbone.training
+    for image, found in zip(images, together, strict=True):
+        for got, wanted in zip(found, model.label([image])[0], strict=True):
+            np.testing.assert_allclose(got[:20, 4], wanted[:20, 4], atol=1e-5)
+
+
 def test_teachers_get_no_dropblock_while_students_do():
     model, image = build().train(), picture()
     pooled = torch.randn(8, 32, 7, 7)
