@@ -158,7 +158,8 @@ def main() -> None:
     )
     args = parser.parse_args()
     device = torch.cuda.get_device_name() if CUDA else "CPU"
-    print(f"{device}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}\n")
+    print(f"{device}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}")
+    print(f"Stock Detectron2 runs in fp32. ISMT runs in {PRECISIONS[0]}, unless a row says otherwise.\n")
     print("| What | Stock | ISMT | ISMT / stock |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         data = args.data or datasets.write_photos(Path(scratch, "data"), 64, args.scale, args.classes, args.boxes)

@@ -18,6 +18,7 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("--no-pictures", action="store_true", help="write only the COCO JSON")
     parser.add_argument("--device", default="auto", metavar="D", help="cpu, cuda or cuda:N; default: CUDA if present")
+    parser.add_argument("--fp32", action="store_true", help="turn mixed precision off: slower, and as in an export")
 
     parser = commands.add_parser("labels", help="write a run's pseudo labels, to correct in a labelling tool")
     parser.set_defaults(handler=labels)
@@ -45,7 +46,7 @@ def add_commands(commands: Any) -> None:
 def predict(args: argparse.Namespace) -> None:
     from ismt.deploy.predict import predict
 
-    print(predict(args.run, args.inputs, args.output, args.threshold, not args.no_pictures, args.device))
+    print(predict(args.run, args.inputs, args.output, args.threshold, not args.no_pictures, args.device, args.fp32))
 
 
 def labels(args: argparse.Namespace) -> None:

@@ -32,9 +32,10 @@ def predict(
     threshold: float | None = None,
     draw: bool = True,
     device: str = "auto",
+    fp32: bool = False,
 ) -> str:
     """Write the results, and return what to tell the user."""
-    predictor = Predictor(run, threshold, device)
+    predictor = Predictor(run, threshold, device, fp32)
     root, records = find_images(inputs)
     trained = predictor.trained
     folder = output_folder(output, Path("predictions"), (JSON, PICTURES))

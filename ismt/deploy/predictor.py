@@ -31,10 +31,12 @@ class Predictor:
     """A run's detector. It takes paths, PIL images, and (H, W, 3) uint8 arrays in RGB order.
 
     `run` is a run's folder or a model file. Detections score `threshold` or more, which is by default the value
-    that did best on the run's test images.
+    that did best on the run's test images. `fp32` turns mixed precision off.
     """
 
-    def __init__(self, run: str | Path, threshold: float | None = None, device: str = "auto") -> None:
+    def __init__(
+        self, run: str | Path, threshold: float | None = None, device: str = "auto", fp32: bool = False
+    ) -> None:
         if threshold is not None and not 0 <= threshold <= 1:
             raise UserError(f"The threshold is a score from 0 to 1, not {threshold}.")
         place = choose_device(device)
@@ -45,8 +47,8 @@ class Predictor:
         cfg.ISMT.HEADS, cfg.ISMT.EMA_WHOLE_MODEL = cfg.ISMT.HEADS[:1], False
         # The model keeps scores above its setting, so one equal to the threshold needs the next number down.
         cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST = float(np.nextafter(np.float32(self._threshold), np.float32(-1)))
-        if cfg.MODEL.PRECISION != "fp32":  # the training machine's 16-bit format may be slow on this one
-            cfg.MODEL.PRECISION = "auto"
+        # The training machine's 16-bit format may be slow on this one.
+        cfg.MODEL.PRECISION = "fp32" if fp32 or cfg.MODEL.PRECISION == "fp32" else "auto"
         self.model = InteractiveRCNN(cfg)
         load_weights(self.model, cfg, self.trained.checkpoint, to_train=False)
         self.model.to(place).eval()

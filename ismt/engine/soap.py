@@ -25,7 +25,7 @@ State = dict[str, Tensor]
 class Soap(torch.optim.Optimizer):
     """`shapes` holds the `input_axes` of the weights to rotate. Other parameters get plain AdamW.
 
-    That is faster than PyTorch's own on a CPU, which copies each channels-last weight and its moments there and back.
+    That is faster than PyTorch's own on a CPU, which makes contiguous copies of channels-last tensors.
     """
 
     def __init__(

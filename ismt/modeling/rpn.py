@@ -11,6 +11,7 @@ from torchvision.ops import batched_nms
 
 from ismt.modeling.losses import detection_loss
 from ismt.modeling.matching import Targets, draw_samples, reached_iou
+from ismt.modeling.precision import autocast
 from ismt.modeling.pyramid import Pyramid
 
 
@@ -37,11 +38,11 @@ class BatchedRPN(RPN):
 
     def _best_of_each_level(self, pyramid: Pyramid, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """Boxes (B, N, 4), scores (B, N) and levels (N,). Only these anchors are decoded."""
-        outputs = self.rpn_head([pyramid.maps[name] for name in self.in_features])
         parts = []
-        for level, (anchors, logits, deltas) in enumerate(zip(self.anchors(pyramid), *outputs, strict=True)):
-            scores, best = logits.permute(0, 2, 3, 1).flatten(1).float().topk(min(count, len(anchors)))
-            deltas = deltas.permute(0, 2, 3, 1).reshape(len(best), -1, 4).gather(1, best[..., None].expand(-1, -1, 4))
+        for level, (anchors, name) in enumerate(zip(self.anchors(pyramid), self.in_features, strict=True)):
+            logits, deltas = self._outputs(self.rpn_head.conv(pyramid.maps[name]).permute(0, 2, 3, 1))
+            scores, best = logits.flatten(1).topk(min(count, len(anchors)))
+            deltas = deltas.flatten(1, 3).gather(1, best[..., None].expand(-1, -1, 4))
             parts.append((anchors[best], deltas, scores, torch.full_like(best, level)))
         anchors, deltas, scores, levels = (torch.cat(part, 1) for part in zip(*parts, strict=True))
         boxes = self.box2box_transform.apply_deltas(deltas.flatten(0, 1), anchors.flatten(0, 1))
@@ -66,12 +67,17 @@ class BatchedRPN(RPN):
         head, per_cell = self.rpn_head, self.anchor_generator.num_anchors[0]
         patches = self._patches(pyramid, positions // per_cell)
         hidden = F.linear(patches, head.conv.weight.permute(0, 2, 3, 1).flatten(1), head.conv.bias).relu()
-        logits, deltas = (
-            F.linear(hidden, layer.weight.flatten(1), layer.bias).float().unflatten(2, (per_cell, -1))
-            for layer in (head.objectness_logits, head.anchor_deltas)
-        )
-        shape = (positions % per_cell)[..., None, None]
-        return logits.take_along_dim(shape, 2)[..., 0, 0], deltas.take_along_dim(shape, 2)[..., 0, :]
+        logits, deltas = self._outputs(hidden)
+        shape = (positions % per_cell)[..., None]
+        return logits.take_along_dim(shape, 2)[..., 0], deltas.take_along_dim(shape[..., None], 2)[..., 0, :]
+
+    def _outputs(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits (..., A) and deltas (..., A, 4) of (..., C) cells. In fp32, as in bf16 most scores would tie."""
+        layers = self.rpn_head.objectness_logits, self.rpn_head.anchor_deltas
+        weight, bias = torch.cat([layer.weight for layer in layers]), torch.cat([layer.bias for layer in layers])
+        with autocast(hidden.device, torch.float32):
+            logits, deltas = F.linear(hidden.float(), weight.flatten(1), bias).tensor_split([len(bias) // 5], -1)
+        return logits, deltas.unflatten(-1, (-1, 4))
 
     def _patches(self, pyramid: Pyramid, cells: Tensor) -> Tensor:
         """(B, S, 9·C) features around cells that are counted over an image's levels; zero beyond a map's edge."""

@@ -68,3 +68,20 @@ def test_the_default_threshold_is_the_tested_one_or_else_a_half(run, tmp_path):
 def test_what_is_not_an_image_is_refused(predictor, image):
     with pytest.raises(UserError, match="image"):
         predictor(image)
+
+
+def test_a_model_of_mixed_precision_predicts_near_fp32_and_in_it_on_request(run, data, ismt, tmp_path, monkeypatch):
+    monkeypatch.setattr("ismt.modeling.meta_arch.fastest_precision", lambda device: "bf16")
+    checkpoint = torch.load(run / "model_final.pth")
+    assert "PRECISION: fp32" in checkpoint["config"]
+    checkpoint["config"] = checkpoint["config"].replace("PRECISION: fp32", "PRECISION: auto")
+    torch.save(checkpoint, tmp_path / "mixed.pth")
+
+    def best(name, model, *flags):
+        ismt("predict", model, data.test / "0003.png", "--threshold", 0.05, "--output", name, *flags)
+        boxes = json.loads((tmp_path / name / "predictions.json").read_text())["annotations"]
+        return [box["score"] for box in boxes[:3]]
+
+    exact, mixed = best("exact", run), best("mixed", "mixed.pth")
+    assert mixed != exact and mixed == pytest.approx(exact, abs=0.03)
+    assert best("asked", "mixed.pth", "--fp32") == exact

@@ -1,6 +1,7 @@
 """Each part that replaces one of Detectron2's gives its outputs and its gradients."""
 
 import copy
+from functools import cache
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from detectron2.layers import Conv2d, FrozenBatchNorm2d, ShapeSpec
 from detectron2.modeling import build_model
 from detectron2.modeling.box_regression import Box2BoxTransform
 from detectron2.modeling.matcher import Matcher
-from detectron2.structures import Boxes, Instances, pairwise_iou
+from detectron2.structures import Boxes, ImageList, Instances, pairwise_iou
 from detectron2.utils.events import EventStorage
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -166,6 +167,11 @@ def test_sampling_is_uniform():
     assert (positions.flatten().bincount() / 8000).tolist() == pytest.approx([0.5] * 16, abs=0.03)
 
 
+@cache
+def shared_twins():
+    return twins("cpu")
+
+
 def twins(device):
     """Our detector and a stock one with its weights. Both sample every box, so that chance plays no part."""
     cfg = load_config(
@@ -189,6 +195,76 @@ def twins(device):
     }
     stock.load_state_dict(weights)
     return ours, stock
+
+
+def random_pyramid(sizes, seed):
+    torch.manual_seed(seed)
+    height, width = (-(-max(sides) // 64) * 64 for sides in zip(*sizes, strict=True))
+    maps = {f"p{k}": torch.randn(len(sizes), 96, height >> k, width >> k) * 5 for k in (3, 4, 5, 6)}
+    return Pyramid({name: level.requires_grad_() for name, level in maps.items()}, sizes)
+
+
+pyramids = st.builds(
+    random_pyramid, st.lists(st.tuples(*[st.integers(1, 128)] * 2), min_size=1, max_size=3), st.integers(0, 99)
+)
+
+
+def assert_same_rows(got, wanted):
+    """In any order, because equal scores may be sorted either way."""
+    assert len(got) == len(wanted)
+    assert not len(got) or (got[:, None] - wanted).abs().amax(2).amin(0).max() < 0.01
+
+
+@quick
+@given(pyramid=pyramids, training=st.booleans())
+def test_proposals(pyramid, training):
+    ours, stock = shared_twins()
+    rpn, maps = stock.proposal_generator.train(training), [*pyramid.maps.values()]
+    sizes = pyramid._corners[:, [1, 0]].int().tolist()
+    rpn.label_and_sample_anchors, rpn.losses = lambda *_: (None, None), lambda *_: {}
+    wanted, _ = rpn(ImageList(maps[0], sizes), pyramid.maps, gt_instances=[])
+    for got, theirs in zip(ours.proposal_generator.propose(pyramid, training), wanted, strict=True):
+        assert_same_rows(got[got[:, 2] > got[:, 0]], theirs.proposal_boxes.tensor)
+
+
+@quick
+@given(pyramid=pyramids)
+def test_the_rpn_head_at_chosen_anchors(pyramid):
+    rpn, maps = shared_twins()[0].proposal_generator, [*pyramid.maps.values()]
+    logits, deltas = (torch.cat([x.permute(0, 2, 3, 1).flatten(1) for x in part], 1) for part in rpn.rpn_head(maps))
+    dense = torch.cat([logits[..., None], deltas.unflatten(1, (-1, 4))], 2)
+    positions = torch.randint(dense.shape[1], (len(dense), 40))
+    positions[:, :2] = torch.tensor([0, dense.shape[1] - 1])
+    logits, deltas = rpn.predict_at(pyramid, positions)
+    got, wanted = torch.cat([logits[..., None], deltas], 2), dense.take_along_dim(positions[..., None], 1)
+    assert_same(got, wanted, [*maps, *rpn.parameters()])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_rpn_s_scores_and_deltas_are_not_rounded_to_bf16(device):
+    rpn, pyramid = twins(device)[0].proposal_generator, random_pyramid([(128, 128)], 0)
+    pyramid = Pyramid({name: level.to(device, torch.bfloat16) for name, level in pyramid.maps.items()}, [(128, 128)])
+    with autocast(pyramid.device, torch.bfloat16):
+        _, scores, _ = rpn._best_of_each_level(pyramid, 300)
+        sampled = rpn.predict_at(pyramid, torch.arange(100, device=device)[None])
+    assert all((values != values.bfloat16()).float().mean() > 0.9 for values in (scores, *sampled))
+
+
+@quick
+@given(
+    proposals=boxes(least_side=1, most=12).filter(len), padding=st.integers(0, 2), least=st.sampled_from([0, 0.3, 1])
+)
+def test_detections_from_proposals(proposals, padding, least):
+    torch.manual_seed(0)
+    (head,), stock = shared_twins()[0].teacher["roi_heads"], shared_twins()[1].roi_heads
+    pooled, stock.box_predictor.test_score_thresh = torch.randn(len(proposals) + padding, 96, 7, 7) * 30, least
+    padded, pyramid = torch.cat([proposals, torch.zeros(padding, 4)]), random_pyramid([(200, SIDE)], 0)
+    with torch.no_grad():
+        (got,) = head.detect(pooled, padded[None], pyramid, least)
+        outputs = stock.box_predictor(stock.box_head(pooled[: len(proposals)]))
+        (found,), _ = stock.box_predictor.inference(outputs, [Instances((200, SIDE), proposal_boxes=Boxes(proposals))])
+    wanted = torch.column_stack([found.pred_boxes.tensor, found.scores, found.pred_classes])
+    assert_same_rows(torch.from_numpy(got), wanted)
 
 
 @pytest.mark.parametrize("device", DEVICES)
