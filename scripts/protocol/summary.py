@@ -61,7 +61,7 @@ def plot(experiments: list[Experiment], path: Path) -> None:
     """AP over the steps: a panel for each data, and a line for each method, averaged over its folds."""
     rows = finished_rows(experiments)
     titles, methods = (list(dict.fromkeys(names)) for names in zip(*rows, strict=True))
-    figure = Figure((4 * len(titles), 3), dpi=110, layout="constrained")
+    figure = Figure((4 * len(titles), 3.6), dpi=110, layout="constrained")
     panels = dict(zip(titles, figure.subplots(1, len(titles), squeeze=False)[0], strict=True))
     for (data, method), folds in rows.items():
         curves = [Run(fold.folder.path).evaluations for fold in folds]
@@ -72,5 +72,5 @@ def plot(experiments: list[Experiment], path: Path) -> None:
     for title, panel in panels.items():
         panel.set(title=title, xlabel="Step, burn-in included", ylabel="AP")
         panel.grid(alpha=0.3)
-        panel.legend(frameon=False)
+        panel.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
     figure.savefig(path)
