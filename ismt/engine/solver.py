@@ -29,9 +29,10 @@ class Solver:
         self.optimizer: torch.optim.Optimizer
         if solver.OPTIMIZER in BETAS:
             # The pretrained backbone learns no faster for SOAP, and has most of the weights.
-            rotated = [p for p in names if solver.OPTIMIZER == "SOAP" and p.dim() > 1 and p not in body]
+            candidates = self._parameters.values() if solver.OPTIMIZER == "SOAP" else ()
             cells = cfg.MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION**2
-            self.optimizer = Soap(groups, {p: input_axes(p, cells) for p in rotated}, BETAS[solver.OPTIMIZER])
+            shapes = {p: input_axes(p, cells) for p in candidates if p.dim() > 1 and p not in body}
+            self.optimizer = Soap(groups, shapes, BETAS[solver.OPTIMIZER])
         else:
             self.optimizer = torch.optim.SGD(groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, foreach=True)
         self.scaler = torch.amp.GradScaler(model.device.type, 2.0**10, enabled=model.precision == "fp16")

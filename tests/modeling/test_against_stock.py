@@ -75,7 +75,7 @@ def test_bf16_features_do_not_move_a_box(device):
         pooled = make_pooler(2).pool(
             Pyramid(maps, [(64, 1280)]), [torch.tensor([[1027.9, 8, 1043.9, 24]], device=device)]
         )
-    assert (pooled.float().mean().item() + 128.5) * 8 == pytest.approx(1035.9, abs=0.02)
+    assert (pooled.float().mean().item() + 128.5) * 8 == pytest.approx(1035.9, abs=0.01)
 
 
 @quick

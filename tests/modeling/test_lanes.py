@@ -5,7 +5,7 @@ import time
 import pytest
 import torch
 
-from ismt.modeling.lanes import in_halves, in_lanes, lots
+from ismt.modeling.lanes import can_halve, in_halves, in_lanes, lots
 from tests.training import before_step, outcome, train
 
 
@@ -47,7 +47,7 @@ def test_a_run_in_two_lanes_resumes_exactly(tiny_config, tmp_path, monkeypatch, 
     train(tiny_config, tmp_path / "whole", *settings).succeeded()
 
     def stop(trainer):
-        assert trainer._in_halves
+        assert trainer._in_halves and can_halve(trainer.model.device, 4)
         if trainer.iter == 6:
             signal.raise_signal(signal.SIGTERM)
 
