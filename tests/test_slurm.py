@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -135,6 +136,21 @@ def test_a_warning_before_the_ranks_listen_requeues(idle_job):
 def test_preemption_requeues_even_where_slurm_would_cancel(idle_job):
     job = idle_job()
     slurm("sbatch", "--partition=urgent", "--nodes=2", "--cpus-per-task=2", "--wrap=true")
+    assert job.settle() == ["PENDING"], job.log
+
+
+@pytest.mark.parametrize("preempted", [False, True], ids=["after the ranks have ended", "while they save"])
+def test_a_sigterm_that_catches_scontrol_at_work_does_not_lose_the_job(idle_job, tmp_path, monkeypatch, preempted):
+    scontrol = tmp_path / "scontrol"
+    scontrol.write_text(f'#!/bin/sh\n[ "$SLURM_JOB_ID" ] && [ -e up ] && kill $$\nexec {shutil.which("scontrol")} "$@"')
+    scontrol.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    job = idle_job(setup=SAVES.replace("os._exit(75)", "(time.sleep(2), os._exit(75))"))
+    Path("up").touch()
+    if preempted:
+        slurm("sbatch", "--partition=urgent", "--nodes=2", "--cpus-per-task=2", "--wrap=true")
+    else:
+        job.warn()
     assert job.settle() == ["PENDING"], job.log
 
 

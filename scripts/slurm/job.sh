@@ -38,7 +38,8 @@ requeue() {
 # Train with these arguments, and requeue the job if it is stopped before the end by anything but a fault or scancel.
 train() {
   local step status passed_on='' ending='' requeued=''
-  trap 'ending=1' TERM
+  # Slurm sends SIGTERM to every process of the job. The scontrol that requeues it inherits being deaf to that.
+  trap 'ending=1; trap "" TERM' TERM
   "${ranks[@]}" --resume "$@" &
   step=$!
   while kill -0 "$step" 2>/dev/null; do
@@ -53,6 +54,7 @@ train() {
     fi
     sleep 1
   done
+  trap "" TERM
   wait "$step"
   status=$?
   if ((status != 0)) && [[ ! $requeued ]]; then
