@@ -113,7 +113,7 @@ class Trainer(TrainerBase):
             lessons = true + pseudo or [BLANK]
             study = partial(self._study, lessons, shares or [(0.0, 0.0)])
             if self._in_halves and can_halve(self.model.device, len(lessons)):
-                losses += sum(in_halves(study, [lesson.image for lesson in lessons]))
+                losses += sum(in_halves(study, [lesson.image for lesson in lessons], self.model.parameters()))
             else:
                 with self._unshared() if index < passes - 1 else nullcontext():
                     losses += study(range(len(lessons)))

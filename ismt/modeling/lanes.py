@@ -3,12 +3,13 @@
 import ctypes
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -52,9 +53,12 @@ def halves(images: Sequence[Tensor]) -> list[list[int]]:
     return [order[: len(order) // 2], order[len(order) // 2 :]]
 
 
-def in_halves(work: Callable[[list[int]], B], images: Sequence[Tensor]) -> list[B]:
-    """Work on both `halves` at once. Each draws its own `lots`."""
+def in_halves(work: Callable[[list[int]], B], images: Sequence[Tensor], weights: Iterable[Tensor]) -> list[B]:
+    """Work on both `halves` at once, which share the `weights`. Each draws its own `lots`."""
     positions, seeds = halves(images), torch.randint(2**62, (2,)).tolist()
+    # PyTorch makes a weight's gradient accumulator on demand, and then waits for the GIL under the weight's lock.
+    # The other lane may hold the GIL and wait for that lock. So all are made here, and live until both lanes end.
+    _accumulators = [get_gradient_edge(weight) for weight in weights if weight.requires_grad]
 
     def seeded(index: int) -> B:
         _lane.generator = torch.Generator().manual_seed(seeds[index])

@@ -4,6 +4,7 @@ import time
 
 import pytest
 import torch
+from torch.autograd.graph import get_gradient_edge
 
 from ismt.modeling.lanes import can_halve, in_halves, in_lanes, lots
 from tests.training import before_step, outcome, train
@@ -26,7 +27,7 @@ def test_lanes_keep_the_order_use_one_thread_each_and_stop_when_closed(two_threa
 
 @pytest.mark.parametrize("widths, halves", [([9, 1, 5, 3, 7], [[0, 4], [2, 3, 1]]), ([4, 6], [[1], [0]])])
 def test_images_are_halved_by_their_shape(two_threads, widths, halves):
-    assert in_halves(list, [torch.zeros(3, 4, width) for width in widths]) == halves
+    assert in_halves(list, [torch.zeros(3, 4, width) for width in widths], []) == halves
 
 
 def test_what_a_lane_draws_does_not_depend_on_which_is_first(two_threads):
@@ -36,9 +37,21 @@ def test_what_a_lane_draws_does_not_depend_on_which_is_first(two_threads):
             return lots(3, device="cpu").tolist()
 
         torch.manual_seed(0)
-        return in_halves(draw, [torch.zeros(3, 4, 4)] * 2)
+        return in_halves(draw, [torch.zeros(3, 4, 4)] * 2, [])
 
     assert drawn([0]) == drawn([1]) != drawn([1])[::-1]
+
+
+def test_no_lane_has_to_make_a_gradient_accumulator_which_could_deadlock():
+    weight, turn = torch.nn.Parameter(torch.ones(2)), threading.Lock()
+
+    def mark_accumulator(_):
+        with turn:  # an accumulator that nothing else holds is gone, with its marks, before the next turn
+            marks = get_gradient_edge(weight).node.metadata
+            marks["uses"] = marks.get("uses", 0) + 1
+            return marks["uses"]
+
+    assert sorted(in_halves(mark_accumulator, [torch.zeros(3, 4, 4)] * 2, [weight, torch.ones(2)])) == [1, 2]
 
 
 def test_a_run_in_two_lanes_resumes_exactly(tiny_config, tmp_path, monkeypatch, two_threads):
