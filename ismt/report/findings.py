@@ -66,9 +66,16 @@ def _likely_cause(run: Run) -> str:
     remedy += ", and raise ISMT.BOX_RATE" if run.config.get("ISMT.BOX_RATE") else ""
     too_few = f"so missed objects are probably being taught as background: {remedy}."
     too_many = "so false boxes are probably being taught as objects: raise ISMT.SCORE_THRESHOLD."
-    if recall is not None and recall < LOW_RECALL and (precision is None or recall <= precision):
+    missing, wrong = recall is not None and recall < LOW_RECALL, precision is not None and precision < LOW_PRECISION
+    if missing and wrong:
+        return (
+            f"Only {precision:.0%} of the pseudo boxes are right, and they find only {recall:.0%} of the objects. "
+            "No threshold mends both, as the teachers are too weak or have drifted: "
+            "label more images, or lower ISMT.UNLABELED_WEIGHT."
+        )
+    if missing:
         return f"The pseudo labels find only {recall:.0%} of the objects, {too_few}"
-    if precision is not None and precision < LOW_PRECISION:
+    if wrong:
         return f"Only {precision:.0%} of the pseudo boxes are right, {too_many}"
     if rate is not None and not LOW_RATE <= rate <= HIGH_RATE:
         return f"There are {_box_counts(run)}, {too_few if rate < LOW_RATE else too_many}"

@@ -30,7 +30,9 @@ def test_neither_burn_in_nor_a_twin_is_expected_to_have_pseudo_labels(make_run):
     ("run", "cause"),
     [
         ({"pseudo": {"pseudo/recall": 0.07, "pseudo/precision": 0.9}}, "only 7% of the objects"),
-        ({"pseudo": {"pseudo/recall": 0.25, "pseudo/precision": 0.1}}, "Only 10% of the pseudo boxes"),
+        ({"pseudo": {"pseudo/recall": 0.6, "pseudo/precision": 0.1}}, "Only 10% of the pseudo boxes are right, so"),
+        ({"pseudo": {"pseudo/recall": 0.25, "pseudo/precision": 0.1}}, "25% of the objects. No threshold mends both"),
+        ({"pseudo": {"pseudo/recall": 0.01, "pseudo/precision": 0.05}}, "1% of the objects. No threshold mends both"),
         ({"pseudo": {"pseudo_boxes_per_image": 1.0}}, "labeled images have 4.00 boxes, so missed objects"),
         ({"pseudo": {"pseudo_boxes_per_image": 9.0}}, "labeled images have 4.00 boxes, so false boxes"),
         ({"pseudo": {"pseudo/recall": 0.07}, "config": {"ISMT.BOX_RATE": 0.8}}, "raise ISMT.BOX_RATE"),
