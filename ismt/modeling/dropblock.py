@@ -9,10 +9,8 @@ from torch import Tensor, nn
 from ismt.modeling.lanes import lots
 
 
-def block_chance(rate: float, size: int, side: int) -> float:
-    """The chance of a block at each position that drops `rate` of a map on average, though blocks overlap."""
-    positions = side - size + 1
-    cover = F.conv_transpose2d(torch.ones(1, 1, positions, positions), torch.ones(1, 1, size, size))  # blocks a cell
+def block_chance(rate: float, cover: Tensor) -> float:
+    """The chance of a block at each position that drops `rate` of a map whose cells each lie in `cover` blocks."""
     low, high = 0.0, 1.0
     for _ in range(30):
         chance = (low + high) / 2
@@ -21,12 +19,20 @@ def block_chance(rate: float, size: int, side: int) -> float:
 
 
 class DropBlock(nn.Module):
-    """Zeroes square blocks of each region's `side` × `side` features, in each channel apart."""
+    """Zeroes square blocks of each region's `side` × `side` features, in each channel apart.
+
+    Blocks hit the centre more often than the edges, so each cell has its own scale, which keeps its mean. With one
+    scale for all, teachers would see brighter centres than students do, and pseudo boxes would shrink at each visit.
+    """
+
+    scale: Tensor
 
     def __init__(self, rate: float, size: int, side: int) -> None:
         super().__init__()
         self.rate, self.size, self.positions = rate, size, side - size + 1
-        self.chance = block_chance(rate, size, side)
+        cover = F.conv_transpose2d(torch.ones(1, 1, self.positions, self.positions), torch.ones(1, 1, size, size))
+        self.chance = block_chance(rate, cover)
+        self.register_buffer("scale", (1 - self.chance) ** -cover.view(side, side, 1), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
         if not self.training or self.rate == 0:
@@ -36,5 +42,5 @@ class DropBlock(nn.Module):
         kept = F.pad(spared, [0, 0] + [self.size - 1] * 4, value=True)
         for axis in (1, 2):  # a cell is kept if every block that covers it was spared
             kept = reduce(torch.logical_and, kept.unfold(axis, self.size, 1).unbind(-1))
-        scale = kept.view(torch.uint8).to(features.dtype).div_(1 - self.rate)  # a CPU converts booleans slowly
-        return features * scale.permute(0, 3, 1, 2)
+        mask = kept.view(torch.uint8).to(features.dtype)  # a CPU converts booleans slowly
+        return features * mask.mul_(self.scale.to(features.dtype)).permute(0, 3, 1, 2)

@@ -68,13 +68,13 @@ def test_equation_5():
 
 
 @pytest.mark.parametrize("rate, size", [(0.3, 3), (0.1, 1), (0.5, 4)])
-def test_dropblock_drops_its_rate_in_whole_blocks_and_keeps_the_mean(rate, size):
+def test_dropblock_drops_its_rate_in_whole_blocks_and_keeps_each_cells_mean(rate, size):
     torch.manual_seed(0)
     block = DropBlock(rate, size, 7)
     dropped = block(torch.ones(20000, 2, 7, 7))
     holes = (dropped == 0).float()
     assert holes.mean().item() == pytest.approx(rate, abs=0.01)
-    assert dropped.mean().item() == pytest.approx(1, abs=0.02)
+    assert dropped.mean((0, 1)).flatten().tolist() == pytest.approx([1] * 49, abs=0.05)
     whole_blocks = (torch.nn.functional.avg_pool2d(holes, size, 1) == 1).float()
     assert torch.equal(
         torch.nn.functional.max_pool2d(torch.nn.functional.pad(whole_blocks, [size - 1] * 4), size, 1), holes
