@@ -74,6 +74,7 @@ def test_dropblock_drops_its_rate_in_whole_blocks_and_keeps_each_cells_mean(rate
     dropped = block(torch.ones(20000, 2, 7, 7))
     holes = (dropped == 0).float()
     assert holes.mean().item() == pytest.approx(rate, abs=0.01)
+    assert dropped.mean().item() == pytest.approx(1, abs=0.02)
     assert dropped.mean((0, 1)).flatten().tolist() == pytest.approx([1] * 49, abs=0.05)
     whole_blocks = (torch.nn.functional.avg_pool2d(holes, size, 1) == 1).float()
     assert torch.equal(
